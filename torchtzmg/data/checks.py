@@ -1,0 +1,57 @@
+"""Whether logged probabilities agree with the actions beside them."""
+
+import numpy as np
+
+from torchtzmg.data.logs import Logs
+from torchtzmg.data.states import States
+
+_SIGMAS = 5.0  # many things are tested at once, and a false alarm discards good probabilities
+
+
+def contradictions(logs: Logs) -> dict[int, str]:
+    """For each player (from 0) whose probabilities the data contradict, the evidence in words."""
+    if logs.controls is not None or all(probs is None for probs in logs.probs):
+        return {}
+    state = States(logs.schema, logs.obs, logs.legal).distinct()[1]
+    found = {p: _contradiction(logs, state, p, probs) for p, probs in enumerate(logs.probs) if probs is not None}
+    return {p: f"The data contradict prob_{p + 1}: {evidence}." for p, evidence in found.items() if evidence}
+
+
+def _contradiction(logs: Logs, state: np.ndarray, player: int, probs: np.ndarray) -> str | None:
+    labels, action = logs.schema.actions[player], logs.actions[:, player]
+    # Under any logging policy, 1(action) / probability averages at most 1 wherever the action is legal.
+    offered = logs.legal[player].sum(0) if logs.legal else np.full(len(labels), len(logs))
+    total, squares = (np.bincount(action, probs**-power, len(labels)) for power in (1.0, 2.0))
+    excess = (total - 1.02 * offered) / np.sqrt(squares + 1)
+    if excess.max() > _SIGMAS:
+        worst = int(excess.argmax())
+        return f"{labels[worst]!r} was played {total[worst] / offered[worst]:.2f} times as often as they imply"
+    # Where a state and action always carry one probability, it must match the count.
+    cells, cell, played = np.unique(state * len(labels) + action, return_inverse=True, return_counts=True)
+    stated = np.bincount(cell, probs) / played
+    if np.abs(probs - stated[cell]).max() > 1e-3:
+        return None
+    visits = np.bincount(state)[cells // len(labels)]
+    gap = (np.abs(played - visits * stated) - 0.005 * visits) / np.sqrt(visits * stated * (1 - stated).clip(0) + 4)
+    if gap.max() > _SIGMAS + 1:
+        worst = int(gap.argmax())
+        label = labels[cells[worst] % len(labels)]
+        return f"in one state {label!r} is given {stated[worst]:.3g} but was played {played[worst]} times in {visits[worst]}"
+    return None
+
+
+def players_correlated(logs: Logs) -> bool:
+    """Whether the two actions depend on each other given the state: a chi-squared test over well-visited states."""
+    if logs.schema.players == 1:
+        return False
+    state = States(logs.schema, logs.obs, logs.legal).distinct()[1]
+    first, second = logs.schema.n_actions
+    common = np.bincount(state)[state] >= 10
+    state, actions = np.unique(state[common], return_inverse=True)[1], logs.actions[common]
+    cell = (state * first + actions[:, 0]) * second + actions[:, 1]
+    counts = np.bincount(cell, minlength=(state.max(initial=-1) + 1) * first * second).reshape(-1, first, second)
+    rows, columns, visits = counts.sum(2, keepdims=True), counts.sum(1, keepdims=True), counts.sum((1, 2), keepdims=True)
+    expected = rows * columns / visits
+    statistic = ((counts - expected) ** 2 / np.where(expected > 0, expected, 1)).sum()
+    freedom = (((rows > 0).sum((1, 2)) - 1) * ((columns > 0).sum((1, 2)) - 1) * (visits / (visits - 1)).ravel()).sum()
+    return bool(statistic > 1.1 * freedom + 2 * _SIGMAS * np.sqrt(2 * freedom) + 10)

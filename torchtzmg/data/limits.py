@@ -1,0 +1,12 @@
+"""Size limits, checked before anything of that size is built."""
+
+from torchtzmg.errors import InputError
+
+MAX_ACTIONS = 256
+MAX_CATEGORIES = 4096
+MAX_COLUMNS = 65_536
+
+
+def check_limit(count: int, limit: int, what: str, remedy: str = "") -> None:
+    if count > limit:
+        raise InputError(f"{count:,} {what} is past the limit of {limit:,}. {remedy}".strip())

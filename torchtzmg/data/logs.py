@@ -1,0 +1,158 @@
+"""The replay buffer: ragged episodes in flat arrays."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from torchtzmg.data.schema import Label, Pair, Schema
+from torchtzmg.data.sheet import refuse_first
+from torchtzmg.data.sources import mask_lists, write_frame
+from torchtzmg.errors import InputError
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Logs:
+    """Logged play. Build it with `load_logs`, `collect` or a recorder."""
+
+    schema: Schema
+    # One entry per episode.
+    ids: pl.Series
+    lengths: np.ndarray
+    terminated: np.ndarray  # False where the log was cut
+    last_obs: np.ndarray  # what followed the last row; NaN where unknown
+    # One entry per row.
+    obs: np.ndarray
+    actions: np.ndarray  # [rows, 2] positions in schema.actions
+    reward: np.ndarray
+    probs: tuple[np.ndarray | None, np.ndarray | None] = (None, None)
+    legal: Pair | None = None
+    last_legal: Pair | None = None  # per episode, like last_obs
+    controls: np.ndarray | None = None  # continuous actions
+
+    def __post_init__(self) -> None:
+        if not len(self.lengths):
+            raise InputError("The logs are empty.")
+        refuse_first(~np.isfinite(self.reward), "reward", "is not a finite number.")
+        for player, probs in enumerate(self.probs):
+            if probs is not None:
+                self._check_probabilities(probs, f"prob_{player + 1}")
+        for player, legal in enumerate(self.legal or ()):
+            illegal = ~legal[np.arange(len(self)), self.actions[:, player]]
+            refuse_first(illegal, f"action_{player + 1}", f"is an illegal move: legal_{player + 1} does not list it.")
+
+    def _check_probabilities(self, probs: np.ndarray, column: str) -> None:
+        refuse_first(probs < 0, column, "{} is negative. If these are log-probabilities, exponentiate them.", probs)
+        refuse_first(probs == 0, column, "is 0, yet the action was taken. Was it rounded, or logged for another action?")
+        if self.controls is None:
+            refuse_first(probs > 1 + 1e-6, column, "{} is above 1. If these are percentages, divide by 100.", probs)
+
+    def __len__(self) -> int:
+        return len(self.reward)
+
+    def __repr__(self) -> str:
+        return f"Logs({self.n_episodes:,} episodes, {len(self):,} transitions)"
+
+    @property
+    def n_episodes(self) -> int:
+        return len(self.lengths)
+
+    @cached_property
+    def first_rows(self) -> np.ndarray:
+        return np.cumsum(self.lengths) - self.lengths
+
+    @cached_property
+    def last_rows(self) -> np.ndarray:
+        return np.cumsum(self.lengths) - 1
+
+    @cached_property
+    def episode(self) -> np.ndarray:
+        return np.repeat(np.arange(self.n_episodes), self.lengths)
+
+    @cached_property
+    def step(self) -> np.ndarray:
+        return np.arange(len(self)) - self.first_rows[self.episode]
+
+    def per_episode(self, values: np.ndarray) -> np.ndarray:
+        """Sum rows by episode."""
+        return np.add.reduceat(values, self.first_rows)
+
+    def returns(self, gamma: float = 1.0) -> np.ndarray:
+        return self.per_episode(gamma**self.step * self.reward)
+
+    def select(self, keep: np.ndarray, steps: int | None = None) -> "Logs":
+        """The episodes that a mask keeps. With `steps`, a game that gets that far ends there."""
+        rows = keep[self.episode] if steps is None else keep[self.episode] & (self.step < steps)
+        first, second = (None if probs is None else probs[rows] for probs in self.probs)
+        return Logs(
+            self.schema,
+            self.ids.filter(keep),
+            np.minimum(self.lengths, steps or len(self))[keep],
+            (self.terminated if steps is None else self.terminated | (self.lengths >= steps))[keep],
+            self.last_obs[keep],
+            self.obs[rows],
+            self.actions[rows],
+            self.reward[rows],
+            (first, second),
+            self.legal and (self.legal[0][rows], self.legal[1][rows]),
+            self.last_legal and (self.last_legal[0][keep], self.last_legal[1][keep]),
+            None if self.controls is None else self.controls[rows],
+        )
+
+    def split(self, fraction: float, seed: int = 0) -> tuple["Logs", "Logs"]:
+        """The rest, and a random `fraction` of the episodes."""
+        count = round(fraction * self.n_episodes) if 0 < fraction < 1 else 0
+        if not 0 < count < self.n_episodes:
+            raise InputError(f"Holding out {fraction} of {self.n_episodes} episodes leaves one side empty.")
+        held_out = np.random.default_rng(seed).permutation(self.n_episodes) < count
+        return self.select(~held_out), self.select(held_out)
+
+    def with_actions(self, more: tuple[tuple[Label, ...], ...]) -> "Logs":
+        """With further actions declared after the known ones. Under masks they are never legal."""
+        extra = (*more, ())
+        first, second = (tuple(dict.fromkeys(own + extra[p])) for p, own in enumerate(self.schema.actions))
+        if (first, second) == self.schema.actions:
+            return self
+
+        def widened(masks: Pair | None) -> Pair | None:
+            return masks and (
+                np.pad(masks[0], ((0, 0), (0, len(first) - masks[0].shape[1]))),
+                np.pad(masks[1], ((0, 0), (0, len(second) - masks[1].shape[1]))),
+            )
+
+        schema = replace(self.schema, actions=(first, second))
+        return replace(self, schema=schema, legal=widened(self.legal), last_legal=widened(self.last_legal))
+
+    def following(self, rows: np.ndarray, last: np.ndarray) -> np.ndarray:
+        """Each row's successor, taken from `last` at the end of an episode."""
+        shifted = np.roll(rows, -1, axis=0)
+        shifted[self.last_rows] = last
+        return shifted
+
+    def to_frame(self) -> pl.DataFrame:
+        schema, players = self.schema, range(self.schema.players)
+        is_last = self.step == self.lengths[self.episode] - 1
+        columns: dict[str, pl.Series | np.ndarray] = {"episode": self.ids.gather(self.episode), "step": self.step}
+        columns |= schema.obs_columns(self.obs)
+        if self.controls is not None:
+            columns |= dict(zip(schema.controls, self.controls.T, strict=True))
+        else:
+            for p in players:
+                columns[f"action_{p + 1}"] = pl.Series(schema.actions[p], strict=False).gather(self.actions[:, p])
+        columns["reward"] = self.reward
+        columns["terminated"] = (is_last & self.terminated[self.episode]).astype(np.int8)
+        columns["truncated"] = (is_last & ~self.terminated[self.episode]).astype(np.int8)
+        columns |= {f"prob_{p + 1}": probs for p in players if (probs := self.probs[p]) is not None}
+        columns |= schema.obs_columns(self.following(self.obs, self.last_obs), "next_")
+        if self.legal and self.last_legal:
+            for p in players:
+                columns[f"legal_{p + 1}"] = mask_lists(self.legal[p], schema.actions[p])
+                following = self.following(self.legal[p], self.last_legal[p])
+                columns[f"next_legal_{p + 1}"] = mask_lists(following, schema.actions[p])
+        return pl.DataFrame(columns)
+
+    def save(self, path: str | Path, overwrite: bool = False) -> None:
+        """Write CSV, TSV, Parquet, JSON Lines or NPZ, by the name's ending."""
+        write_frame(self.to_frame(), path, overwrite)

@@ -1,0 +1,150 @@
+"""Logs prepared for learning: rows indexed by state, under a discount and a horizon, in folds."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from torchtzmg.data.logs import Logs
+from torchtzmg.data.schema import Pair
+from torchtzmg.data.states import States
+from torchtzmg.errors import InputError
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    logs: Logs
+    gamma: float
+    horizon: int | None
+    n_folds: int
+    states: States
+    # One entry per row.
+    state: np.ndarray
+    next_state: np.ndarray  # -1 where the game ended, or nothing is known
+    ended: np.ndarray
+    fold: np.ndarray
+
+    @cached_property
+    def usable(self) -> np.ndarray:
+        """Rows whose outcome is known: all but cut-off rows without a next state."""
+        return self.ended | (self.next_state >= 0)
+
+    @cached_property
+    def shape(self) -> tuple[int, int, int]:
+        return len(self.states), *self.states.schema.n_actions
+
+    @cached_property
+    def n_cells(self) -> int:
+        return int(np.prod(self.shape))
+
+    @cached_property
+    def cell(self) -> np.ndarray:
+        """Each row's state and pair of actions, as one index."""
+        return np.ravel_multi_index((self.state, *self.logs.actions.T), self.shape)
+
+    @cached_property
+    def cell_counts(self) -> np.ndarray:
+        return self.by_cell(self.usable)
+
+    @cached_property
+    def state_counts(self) -> np.ndarray:
+        return self.cell_counts.sum((1, 2))
+
+    @cached_property
+    def start(self) -> np.ndarray:
+        return np.bincount(self.state[self.logs.first_rows], minlength=len(self.states)) / self.logs.n_episodes
+
+    @cached_property
+    def scale(self) -> float:
+        """Learners divide rewards by this. Centring them would change the best policy where games end."""
+        return float(np.abs(self.logs.reward).max()) or 1.0
+
+    @cached_property
+    def value_range(self) -> tuple[float, float]:
+        """The least and the most that any state can be worth, if rewards stay within those logged."""
+        reward = np.append(self.logs.reward, 0.0)
+        along = reward[np.append(~self.ended, True)]
+        steps = self.horizon or (self.logs.lengths.max() if self.gamma == 1 else np.inf)
+        before = steps - 1 if self.gamma == 1 else (1 - self.gamma ** (steps - 1)) / (1 - self.gamma)
+        last = self.gamma ** (steps - 1)
+        return (
+            float(min(reward.min(), along.min() * before + last * reward.min())),
+            float(max(reward.max(), along.max() * before + last * reward.max())),
+        )
+
+    @cached_property
+    def states_recur(self) -> bool:
+        """Whether most rows are at a state that another episode visits too, so that tables say something."""
+        visits = np.unique(self.state * self.logs.n_episodes + self.logs.episode) // self.logs.n_episodes
+        return bool((np.bincount(visits)[self.state] > 1).mean() > 0.6)
+
+    def by_cell(self, values: np.ndarray) -> np.ndarray:
+        """Sum rows into `[S, A1, A2]`."""
+        return np.bincount(self.cell, values, self.n_cells).reshape(self.shape)
+
+    def at_rows(self, values: np.ndarray, index: np.ndarray) -> np.ndarray:
+        """Each row's out-of-fold entry of `[folds or 1, ...]`; 0 where the flat index is -1."""
+        flat = values.reshape(len(values), -1)
+        return np.where(index >= 0, flat[self.fold % len(flat), index], 0.0)
+
+    def taken(self, policies: Pair) -> np.ndarray:
+        """The probability that policies of shape `[folds or 1, S, A]` give each row's pair of actions."""
+        first, second = (
+            self.at_rows(policy, self.state * policy.shape[-1] + action)
+            for policy, action in zip(policies, self.logs.actions.T, strict=True)
+        )
+        return first * second
+
+
+def make_sample(logs: Logs, gamma: float, horizon: int | None = None, folds: int = 5, seed: int = 0) -> Sample:
+    if not 0 <= gamma <= 1:
+        raise InputError(f"The discount gamma must be between 0 and 1, not {gamma}.")
+    if horizon is not None:
+        if horizon < 1:
+            raise InputError(f"The horizon must be at least 1, not {horizon}.")
+        logs = logs.select(np.ones(logs.n_episodes, dtype=bool), horizon)
+        if not logs.terminated.any():
+            raise InputError(f"No episode reaches the horizon of {horizon}; the longest has {logs.lengths.max()} steps.")
+    if gamma == 1 and not logs.terminated.any():
+        raise InputError("A discount of 1 needs games that end, and these are all cut off. Lower gamma, or give a horizon.")
+    if folds > logs.n_episodes:
+        raise InputError(f"{folds} folds need at least {folds} episodes, but the logs have {logs.n_episodes}.")
+    open_ended = ~logs.terminated & ~np.isnan(logs.last_obs).any(1)
+    masks = None
+    if logs.legal and logs.last_legal:
+        open_ended &= logs.last_legal[0].any(1) & logs.last_legal[1].any(1)
+        first, second = (np.vstack([now, last[open_ended]]) for now, last in zip(logs.legal, logs.last_legal, strict=True))
+        masks = first, second
+    step = None if horizon is None else np.concatenate([logs.step, logs.lengths[open_ended]])
+    states, which = States(logs.schema, np.vstack([logs.obs, logs.last_obs[open_ended]]), masks, step).distinct()
+    state, last_state = which[: len(logs)], np.full(logs.n_episodes, -1)
+    last_state[open_ended] = which[len(logs) :]
+    ended = logs.following(np.zeros(len(logs), dtype=bool), logs.terminated)
+    fold = (np.random.default_rng(seed).permutation(logs.n_episodes) % folds)[logs.episode]
+    sample = Sample(logs, gamma, horizon, folds, states, state, logs.following(state, last_state), ended, fold)
+    if horizon is None:
+        _refuse_hidden_clock(sample)
+    return sample
+
+
+def _refuse_hidden_clock(sample: Sample) -> None:
+    """Games that end at a fixed step, unseen in the state, would be valued as if they ended at random."""
+    logs = sample.logs
+    limit = int(logs.lengths.max())
+    at_limit = logs.step == limit - 1
+    ends = at_limit & sample.ended
+    if limit == 1 or ends.sum() < max(3, 0.05 * sample.ended.sum()) or (at_limit & ~sample.ended).any():
+        return
+    all_at_limit = ends.sum() == sample.ended.sum()
+    if sample.states_recur:
+        hazard = (np.bincount(sample.state, sample.ended) / np.bincount(sample.state).clip(1))[sample.state[ends]]
+        hidden = (hazard < 1).any() if all_at_limit else np.log(hazard).sum() < -25
+    else:
+        late, early = logs.obs[ends], logs.obs[~at_limit]
+        shown = ((late.min(0) > early.max(0)) | (late.max(0) < early.min(0))).any()
+        hidden = not shown and (all_at_limit or ends.sum() >= 20)
+    if hidden:
+        raise InputError(
+            f"Games end at step {limit}, and the observations do not show it. Pass --horizon {limit}. "
+            "If the log was only cut there, mark those rows truncated."
+        )

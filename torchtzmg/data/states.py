@@ -1,0 +1,82 @@
+"""Sets of states, and finding a state among others."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from torchtzmg.data.schema import Pair, Schema
+
+
+def mix_bits(bits: Any, position: Any) -> Any:
+    """Scramble 64-bit integers, differently at each position. It takes NumPy arrays and tensors alike.
+
+    Saved profiles look their states up by these values, so the constants are part of the run format.
+    """
+    mixed = (bits ^ (bits >> 32)) + (position + 1) * 0x2545F4914F6CDD1D
+    mixed = (mixed ^ (mixed >> 30)) * 0x5851F42D4C957F2D
+    mixed = (mixed ^ (mixed >> 27)) * 0x14057B7EF767814F
+    return mixed ^ (mixed >> 31)
+
+
+def row_keys(rows: np.ndarray) -> np.ndarray:
+    """A 64-bit key per row, equal for equal rows."""
+    bits = np.add(rows, 0.0, dtype=np.float64).view(np.int64)  # adding zero turns -0.0 into 0.0
+    return mix_bits(bits, np.arange(rows.shape[-1])).sum(-1)
+
+
+def find_keys(keys: np.ndarray, among: np.ndarray) -> np.ndarray:
+    """Each key's position, or -1."""
+    order = np.argsort(among)
+    nearest = order[np.searchsorted(among, keys, sorter=order).clip(max=len(among) - 1)]
+    return np.where(among[nearest] == keys, nearest, -1)
+
+
+@dataclass(frozen=True, eq=False)
+class States:
+    schema: Schema
+    obs: np.ndarray
+    masks: Pair | None = None
+    step: np.ndarray | None = None  # present under a horizon, where the step is part of the state
+
+    def __len__(self) -> int:
+        return len(self.obs)
+
+    def __getitem__(self, rows: np.ndarray | slice) -> "States":
+        masks = self.masks and (self.masks[0][rows], self.masks[1][rows])
+        return replace(self, obs=self.obs[rows], masks=masks, step=None if self.step is None else self.step[rows])
+
+    @cached_property
+    def legal(self) -> Pair:
+        first, second = self.schema.n_actions
+        return self.masks or (np.ones((len(self), first), dtype=bool), np.ones((len(self), second), dtype=bool))
+
+    @cached_property
+    def legal_pairs(self) -> np.ndarray:
+        return self.legal[0][:, :, None] & self.legal[1][:, None, :]
+
+    @cached_property
+    def rows(self) -> np.ndarray:
+        """The observation, then the step if there is one."""
+        return self.obs if self.step is None else np.column_stack([self.obs, self.step])
+
+    def keys(self) -> np.ndarray:
+        return row_keys(np.column_stack([self.rows, *self.masks]) if self.masks else self.rows)
+
+    def distinct(self) -> tuple["States", np.ndarray]:
+        """The distinct states, and which one each of these is."""
+        _, first, which = np.unique(self.keys(), return_index=True, return_inverse=True)
+        return self[first], which
+
+    def uniform(self) -> Pair:
+        first, second = (legal / legal.sum(1, keepdims=True) for legal in self.legal)
+        return first, second
+
+    def columns(self) -> dict[str, pl.Series]:
+        return self.schema.obs_columns(self.obs) | ({} if self.step is None else {"step": pl.Series(self.step)})
+
+    def describe(self, row: int) -> str:
+        cells = self[row : row + 1].columns()
+        return "(" + (", ".join(f"{name}={column[0]}" for name, column in cells.items()) or "the only state") + ")"

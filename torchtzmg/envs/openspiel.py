@@ -1,0 +1,100 @@
+"""OpenSpiel's two-player zero-sum games of perfect information, simultaneous or turn-taking."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from torchtzmg.data.schema import Feature, Pair, Schema, grid_names
+from torchtzmg.envs.game import Game, Step
+from torchtzmg.errors import InputError
+from torchtzmg.models.profiles import sample_rows
+
+
+class OpenSpielGame(Game):
+    """The state is player 1's observation tensor. A player who waits has the one legal action 0."""
+
+    quick_to_tabulate = False
+    bounds = (-1e6, 1e6)
+
+    def __init__(self, name: str) -> None:
+        try:
+            import pyspiel
+        except ImportError:
+            raise InputError("OpenSpiel is not installed. Install the openspiel extra.") from None
+        try:
+            self.game = pyspiel.load_game(name)
+            if name.startswith("laser_tag") and "zero_sum" not in name:
+                self.game = pyspiel.load_game("laser_tag", self.game.get_parameters() | {"zero_sum": True})
+        except pyspiel.SpielError as error:
+            raise InputError(f"OpenSpiel cannot load {name}: {str(error).splitlines()[0]}") from None
+        kind, parameters = self.game.get_type(), self.game.get_parameters()
+        if self.game.num_players() != 2 or kind.utility != pyspiel.GameType.Utility.ZERO_SUM:
+            raise InputError(f"{name} is not a two-player zero-sum game.")
+        hidden = kind.information == pyspiel.GameType.Information.IMPERFECT_INFORMATION
+        if hidden or not parameters.get("fully_obs", True):
+            raise InputError(f"{name} has hidden information, which is not supported.")
+        if parameters.get("horizon") != kind.parameter_specification.get("horizon"):
+            raise InputError(f"{name}: its observations do not show that horizon. Leave it out and use --horizon.")
+        actions = tuple(range(self.game.num_distinct_actions()))
+        names = grid_names(self.game.observation_tensor_shape())
+        self.schema = Schema(tuple(map(Feature, names)), (actions, actions))
+        # Players of these can wander for ever; the other games end by their rules.
+        wanders = kind.short_name in ("markov_soccer", "laser_tag")
+        self.gamma, self.max_steps = (0.9, 100) if wanders else (1.0, self.game.max_game_length())
+        self._states: dict[bytes, Any] = {}
+
+    def observe(self, state: Any) -> np.ndarray:
+        obs = np.array(state.observation_tensor(0))
+        key = obs.astype(np.float32).tobytes()
+        # The youngest example is furthest from OpenSpiel's own step limit.
+        if not state.is_terminal() and (key not in self._states or state.move_number() < self._states[key].move_number()):
+            self._states[key] = state
+        return obs
+
+    def starts(self) -> Pair:
+        probs, states = zip(*_settle(self.game.new_initial_state()), strict=True)
+        obs, which = np.unique([self.observe(state) for state in states], axis=0, return_inverse=True)
+        return obs, np.bincount(which, probs)
+
+    def legal(self, obs: np.ndarray) -> Pair:
+        masks = np.zeros((2, len(obs), self.schema.n_actions[0]), dtype=bool)
+        for row, key in enumerate(obs.astype(np.float32)):
+            state = self._states.get(key.tobytes())
+            for player in (0, 1):
+                masks[player, row, (state and state.legal_actions(player)) or [0]] = True
+        return masks[0], masks[1]
+
+    def branches(self, obs: np.ndarray, first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray, Step]:
+        found = []
+        for row, (key, *actions) in enumerate(zip(obs.astype(np.float32), first.tolist(), second.tolist(), strict=True)):
+            state = self._states[key.tobytes()].clone()
+            before = state.returns()[0]
+            if state.is_simultaneous_node():
+                state.apply_actions(actions)
+            else:
+                state.apply_action(actions[state.current_player()])
+            found += [(row, p, self.observe(s), s.returns()[0] - before, s.is_terminal()) for p, s in _settle(state)]
+        rows, probs, *step = map(np.array, zip(*found, strict=True))
+        return rows, probs, Step(*step)
+
+    def step(self, obs: np.ndarray, first: np.ndarray, second: np.ndarray, rng: np.random.Generator) -> Step:
+        rows, probs, step = self.branches(obs, first, second)
+        offsets = np.searchsorted(rows, np.arange(len(obs)))
+        cases = np.arange(len(rows)) - offsets[rows]
+        by_row = np.zeros((len(obs), cases.max() + 1))
+        by_row[rows, cases] = probs
+        drawn = offsets + sample_rows(by_row, rng)
+        return Step(*(part[drawn] for part in step))
+
+    def transition(self, obs: np.ndarray, first: np.ndarray, second: np.ndarray, chance: np.ndarray) -> Step:
+        raise TypeError("OpenSpiel's chance events are not equally likely cases. Use step or branches.")
+
+
+def _settle(state: Any, prob: float = 1.0) -> Iterator[tuple[float, Any]]:
+    """Play out chance nodes."""
+    if state.is_chance_node():
+        for action, chance in state.chance_outcomes():
+            yield from _settle(state.child(action), prob * chance)
+    else:
+        yield prob, state

@@ -1,0 +1,1 @@
+"""Value and exploitability from logs, with intervals."""

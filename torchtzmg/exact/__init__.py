@@ -1,0 +1,1 @@
+"""Exact answers: batched matrix games and dynamic programming on tables."""

@@ -1,0 +1,141 @@
+"""A Markov game as tables, and dynamic programming on it. True rules and fitted models share this form."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import spsolve
+
+from torchtzmg.data.schema import Pair
+from torchtzmg.errors import InputError
+from torchtzmg.exact.matrix_games import solve_matrix_games
+
+EXACT = 1e-13
+_MAX_SWEEPS = 100_000
+_SWEEPS_BEFORE_FACTORISING = 400
+_ENDLESS = "Values do not settle: with a discount of 1, play must end. Give a --gamma below 1, or a --horizon."
+
+
+def joint(policies: Pair) -> np.ndarray:
+    """The probability of each pair of actions, `[..., A1, A2]`."""
+    return policies[0][..., :, None] * policies[1][..., None, :]
+
+
+def state_values(q: np.ndarray, policies: Pair) -> np.ndarray:
+    return (action_values(q, policies[1], 0) * policies[0]).sum(-1)
+
+
+def action_values(q: np.ndarray, opponent: np.ndarray, player: int) -> np.ndarray:
+    """What each of a player's actions is worth to that player against the opponent's policy."""
+    return np.einsum("...ij,...j->...i", q, opponent) if player == 0 else -np.einsum("...ij,...i->...j", q, opponent)
+
+
+def greedy(values: np.ndarray, legal: np.ndarray) -> np.ndarray:
+    return np.eye(values.shape[-1])[np.where(legal, values, -np.inf).argmax(-1)]
+
+
+def seated(own: np.ndarray, opponent: np.ndarray, player: int) -> Pair:
+    return (own, opponent) if player == 0 else (opponent, own)
+
+
+def _settled(new: np.ndarray, old: np.ndarray, tolerance: float) -> bool:
+    return bool(np.abs(new - old).max() <= tolerance * np.abs(new).max())
+
+
+def accumulate(chain: sparse.sparray, source: np.ndarray, tolerance: float = EXACT) -> np.ndarray:
+    """Solve x = source + chain @ x."""
+    total = source
+    for _ in range(_SWEEPS_BEFORE_FACTORISING // 8):
+        for _ in range(8):
+            previous, total = total, source + chain @ total
+        if _settled(total, previous, tolerance):
+            return total
+    # The leak keeps the system solvable where undiscounted play can circle for ever at no reward.
+    return spsolve((sparse.eye_array(len(source)) - (1 - EXACT) * chain).tocsc(), source)
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    transitions: sparse.csr_array  # [S * A1 * A2, S]; what a row lacks of 1 is the chance that the game ends
+    reward: np.ndarray  # [S, A1, A2], expected
+    start: np.ndarray
+    legal: Pair
+    gamma: float
+
+    def backup(self, values: np.ndarray) -> np.ndarray:
+        """Q = R + gamma P V."""
+        return self.reward + self.gamma * (self.transitions @ values).reshape(self.reward.shape)
+
+    def chain(self, policies: Pair) -> sparse.csr_array:
+        """Discounted state-to-state probabilities under the policies."""
+        weights = self.gamma * joint(policies).ravel()
+        starts = np.arange(0, weights.size + 1, self.reward[0].size)
+        return sparse.csr_array((weights, np.arange(weights.size), starts)) @ self.transitions
+
+    def values(self, policies: Pair, tolerance: float = EXACT) -> np.ndarray:
+        values = accumulate(self.chain(policies), state_values(self.reward, policies), tolerance)
+        if np.abs(values).max() > 1e9 * np.abs(self.reward).max():
+            raise InputError(_ENDLESS)
+        return values
+
+    def q(self, policies: Pair, tolerance: float = EXACT) -> np.ndarray:
+        return self.backup(self.values(policies, tolerance))
+
+    def value(self, policies: Pair) -> float:
+        return float(self.start @ self.values(policies))
+
+    def visits(self, policies: Pair, tolerance: float = EXACT) -> np.ndarray:
+        """Expected discounted visits to each state."""
+        return accumulate(self.chain(policies).T, self.start, tolerance)
+
+    def fixed_point(self, improve: Callable[[np.ndarray], np.ndarray], tolerance: float = EXACT) -> np.ndarray:
+        """Iterate V <- improve(Q(V)) from zero."""
+        values = np.zeros(len(self.start))
+        for _ in range(_MAX_SWEEPS):
+            previous, values = values, improve(self.backup(values))
+            if _settled(values, previous, tolerance):
+                return values
+        raise InputError(_ENDLESS)
+
+    def best_response(self, opponent: np.ndarray, player: int, tolerance: float = EXACT) -> tuple[float, np.ndarray]:
+        """The most that a player can get against the opponent's policy, and a policy that gets it."""
+        sign, legal = 1 - 2 * player, self.legal[player]
+
+        def best(q: np.ndarray) -> np.ndarray:
+            return sign * np.where(legal, action_values(q, opponent, player), -np.inf).max(1)
+
+        values = self.fixed_point(best, tolerance)
+        return float(sign * self.start @ values), greedy(action_values(self.backup(values), opponent, player), legal)
+
+    def exploitability(self, policies: Pair) -> float:
+        return self.best_response(policies[1], 0)[0] + self.best_response(policies[0], 1)[0]
+
+    def equilibrium(self, tolerance: float = 1e-11) -> Pair:
+        """Shapley iteration. A Newton step, the value of the stage solutions, is taken whenever it does better."""
+        values = np.zeros(len(self.start))
+        best_error, retreat = np.inf, None
+        for _ in range(_MAX_SWEEPS):
+            stage = solve_matrix_games(self.backup(values), self.legal)
+            if _settled(stage.value, values, tolerance):
+                return stage.row, stage.column
+            error = np.abs(stage.value - values).max()
+            if retreat is not None and error > best_error:
+                values, retreat = retreat, None
+            elif self.gamma < 1:
+                best_error, retreat = error, stage.value
+                values = self.values((stage.row, stage.column), max(EXACT, 1e-3 * min(1.0, error) ** 2))
+            else:
+                values = stage.value
+        raise InputError(_ENDLESS)
+
+    def unrolled(self, horizon: int) -> "Table":
+        """The game that ends after `horizon` steps. State s at step t is row t * S + s."""
+        first, second = (np.tile(legal, (horizon, 1)) for legal in self.legal)
+        return replace(
+            self,
+            transitions=sparse.kron(sparse.eye_array(horizon, k=1), self.transitions, format="csr"),
+            reward=np.tile(self.reward, (horizon, 1, 1)),
+            start=np.pad(self.start, (0, (horizon - 1) * len(self.start))),
+            legal=(first, second),
+        )

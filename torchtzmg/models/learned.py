@@ -1,0 +1,119 @@
+"""The profile that learners produce."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from torchtzmg.data.schema import Pair, Schema
+from torchtzmg.data.states import States, mix_bits
+from torchtzmg.errors import InputError
+from torchtzmg.models.encoding import Encoder
+from torchtzmg.models.networks import Factory, build_network
+from torchtzmg.models.profiles import Profile
+
+HIDDEN = (64, 64)
+
+
+def masked_softmax(logits: np.ndarray, legal: np.ndarray) -> np.ndarray:
+    masked = np.where(legal, logits, -np.inf)
+    weights = np.exp(masked - masked.max(-1, keepdims=True))
+    return weights / weights.sum(-1, keepdims=True)
+
+
+class PolicyModule(nn.Module):
+    """Both players' logits: a network's outputs, plus a bias, plus an offset for each remembered state.
+
+    Any part may be absent. Offsets let the policy be exact where the logs have been; the network covers the rest.
+    """
+
+    keys: Tensor
+    offsets: Tensor
+    bias: Tensor
+
+    def __init__(
+        self, widths: Sequence[int], encoder: Encoder | None, factory: Factory | None, keys: np.ndarray, masked: bool
+    ) -> None:
+        super().__init__()
+        self.widths, self.encoder, self.masked = list(widths), encoder, masked
+        self.networks = nn.ModuleDict(
+            {
+                str(player): build_network(factory, "policy_network", 1, encoder.shape, width, HIDDEN)
+                for player, width in enumerate(widths)
+                if encoder is not None and (width > 1 or player == 0)
+            }
+        )
+        self.register_buffer("keys", torch.tensor(np.sort(keys), dtype=torch.int64))
+        self.register_buffer("offsets", torch.zeros(len(keys), sum(widths), dtype=torch.float64))
+        self.register_buffer("bias", torch.zeros(sum(widths), dtype=torch.float64))
+
+    def network_logits(self, rows: Tensor) -> Tensor:
+        inputs = self.encoder(rows)[None] if self.encoder is not None else rows
+        parts = [
+            self.networks[str(player)](inputs)[0].double() if str(player) in self.networks else rows.new_zeros((rows.shape[0], width))
+            for player, width in enumerate(self.widths)
+        ]
+        return torch.cat(parts, dim=1)
+
+    def forward(self, rows: Tensor, legal: Tensor) -> Tensor:
+        """`rows` as in `States.rows`, and both players' masks side by side."""
+        logits = self.network_logits(rows) + self.bias
+        if not len(self.keys):
+            return logits
+        described = (torch.cat([rows, legal.double()], dim=1) if self.masked else rows) + 0.0
+        keys = mix_bits(described.view(torch.int64), torch.arange(described.shape[1], device=rows.device)).sum(1)
+        nearest = torch.searchsorted(self.keys, keys).clamp(max=len(self.keys) - 1)
+        return logits + self.offsets[nearest] * (self.keys[nearest] == keys)[:, None]
+
+
+class LearnedProfile(Profile):
+    """A softmax over actions or, with `components`, over those profiles."""
+
+    def __init__(
+        self, schema: Schema, module: PolicyModule, gamma: float, horizon: int | None, components: Sequence[Sequence[Profile]] = ()
+    ) -> None:
+        self.schema, self.module, self.gamma, self.horizon = schema, module, gamma, horizon
+        self.components, self.needs_masks = components, module.masked
+
+    @torch.no_grad()
+    def logits(self, states: States) -> Pair:
+        device = self.module.eval().bias.device
+        rows = torch.tensor(states.rows, dtype=torch.float64, device=device)
+        legal = torch.tensor(np.hstack(states.legal), device=device)
+        parts = [self.module(*part) for part in zip(rows.split(8192), legal.split(8192), strict=True)]
+        first, second = np.split(torch.cat(parts).cpu().numpy(), self.module.widths[:1], axis=1)
+        return first, second
+
+    def basis(self, states: States) -> Pair:
+        """The components' policies, `[S, components, A]` for each player."""
+        first, second = (np.stack([c.on(states)[p] for c in own], axis=1) for p, own in enumerate(self.components))
+        return first, second
+
+    def at(self, states: States) -> Pair:
+        logits = self.logits(states)
+        if self.components:
+            return mixed(logits, self.basis(states))
+        return masked_softmax(logits[0], states.legal[0]), masked_softmax(logits[1], states.legal[1])
+
+    def export(self, path: str | Path) -> None:
+        """Save a `torch.export` program that runs without this package. See `models.export`."""
+        from torchtzmg.models.export import export_profile
+
+        if self.components:
+            raise InputError("A mixture cannot be exported. Export its components, or write its table with predict.")
+        export_profile(self.schema, self.module, self.horizon, Path(path))
+
+    def description(self) -> dict[str, Any]:
+        encoder = self.module.encoder
+        return {"widths": self.module.widths, "encoder": encoder and encoder.layout, "masked": self.needs_masks}
+
+
+def mixed(logits: Pair, basis: Pair) -> Pair:
+    first, second = (
+        np.einsum("...sc,sca->...sa", masked_softmax(own, np.array(True)), policies)
+        for own, policies in zip(logits, basis, strict=True)
+    )
+    return first, second

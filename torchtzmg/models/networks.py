@@ -1,0 +1,114 @@
+"""Several networks of one shape, run as one: a member per fold, or per player."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from torchtzmg.errors import InputError
+
+Factory = Callable[[tuple[int, ...], int], nn.Module]
+_PREDICTION_ROWS = 4096
+
+
+class StackedMlp(nn.Module):
+    """Independent perceptrons in batched matrix products: `[members, batch, ...]` to `[members, batch, outputs]`.
+
+    Gated layers multiply two linear maps, which suits rules of the form "this action, in that situation".
+    """
+
+    def __init__(self, members: int, sizes: Sequence[int], gated: bool = False) -> None:
+        super().__init__()
+        self.gated = gated
+        shapes = [(inputs, outputs * (1 + gated)) for inputs, outputs in pairwise(sizes[:-1])] + [tuple(sizes[-2:])]
+        self.weights = nn.ParameterList(torch.randn(members, *shape) * 0.6 / shape[0] ** 0.5 for shape in shapes)
+        self.biases = nn.ParameterList(torch.zeros(members, 1, shape[1]) for shape in shapes)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        *hidden_layers, (last_weight, last_bias) = zip(self.weights.parameters(), self.biases.parameters(), strict=True)
+        hidden = inputs.flatten(2)
+        for depth, (weight, bias) in enumerate(hidden_layers):
+            layer = torch.baddbmm(bias, hidden, weight)
+            if self.gated:
+                gate, value = layer.chunk(2, dim=-1)
+                hidden = functional.silu(gate) * value + hidden if depth else functional.silu(gate) * value
+            else:
+                hidden = layer.relu_()
+        return torch.baddbmm(last_bias, hidden, last_weight)
+
+
+class Members(nn.Module):
+    """Users' modules behind the interface of `StackedMlp`."""
+
+    def __init__(self, modules: Iterable[nn.Module]) -> None:
+        super().__init__()
+        self.members = nn.ModuleList(modules)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return torch.stack([member(batch) for member, batch in zip(self.members, inputs, strict=True)])
+
+
+def build_network(
+    factory: Factory | None, role: str, members: int, shape: tuple[int, ...], outputs: int, hidden: Sequence[int]
+) -> nn.Module:
+    if factory is None:
+        return StackedMlp(members, [int(np.prod(shape)), *hidden, outputs])
+    modules = [_checked_module(factory, role, shape, outputs) for _ in range(members)]
+    owners = [id(parameter) for module in modules for parameter in module.parameters() if parameter.requires_grad]
+    if len(set(owners)) < len(owners):
+        raise InputError(f"{role} must build a new network on each call: shared weights would leak between folds.")
+    return Members(modules)
+
+
+def _checked_module(factory: Factory, role: str, shape: tuple[int, ...], outputs: int) -> nn.Module:
+    """Try the module on a dummy batch, so that a mistake is named before any training."""
+    contract = f"{role}({shape}, {outputs}) must return an nn.Module that maps [batch, *{shape}] to [batch, {outputs}]"
+    try:
+        module = factory(shape, outputs)
+        if not isinstance(module, nn.Module):
+            raise TypeError(f"it returned a {type(module).__name__}")
+        with torch.no_grad():
+            found = tuple(module.eval()(torch.zeros(3, *shape)).shape)
+    except Exception as error:
+        raise InputError(f"{contract}, but on a dummy batch: {error}") from error
+    if found != (3, outputs):
+        raise InputError(f"{contract}, but a batch of 3 gave shape {found}.")
+    if not any(parameter.requires_grad for parameter in module.parameters()):
+        raise InputError(f"{contract}, but it has no weights to train.")
+    return module
+
+
+@torch.no_grad()
+def predict(network: nn.Module, inputs: Tensor, members: int) -> Tensor:
+    """Every member's outputs for the same inputs, without dropout and without moving batch statistics."""
+    network.eval()
+    return torch.cat([network(part.expand(members, *part.shape)) for part in inputs.split(_PREDICTION_ROWS)], dim=1)
+
+
+@contextmanager
+def seeded(*key: int) -> Iterator[None]:
+    """Seed torch for a block, and give the caller's generators back as they were."""
+    seed = int(np.random.SeedSequence([part % 2**32 for part in key]).generate_state(1)[0])
+    with torch.random.fork_rng(devices=range(torch.cuda.device_count())):
+        torch.manual_seed(seed)
+        yield
+
+
+def pick_device(name: str) -> torch.device:
+    if name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        return torch.zeros(1, device=name).device
+    except (RuntimeError, AssertionError) as error:
+        raise InputError(f"The device {name!r} is not available: {str(error).splitlines()[0]}") from None
+
+
+def pair_head(outputs: Tensor, first: int, second: int) -> Tensor:
+    """`[..., first * second]` outputs as a table in which what a row, a column or all cells share is learned fastest."""
+    table = outputs.unflatten(-1, (first, second))
+    rows, columns = table.sum(-1, keepdim=True) / second**0.5, table.sum(-2, keepdim=True) / first**0.5
+    return 0.25 * table + 0.5 * (rows + columns) + rows.sum(-2, keepdim=True) / first**0.5

@@ -1,0 +1,69 @@
+"""Profiles that list their states."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from torchtzmg.data.schema import NO_CHOICE, Feature, Label, Pair, Schema, as_label, category_feature, sorted_labels
+from torchtzmg.data.sheet import Sheet, refuse_first
+from torchtzmg.data.sources import open_sheet, write_frame
+from torchtzmg.data.states import States, find_keys, row_keys
+from torchtzmg.errors import InputError
+from torchtzmg.models.profiles import Profile, checked, not_distributions
+
+
+class TableProfile(Profile):
+    def __init__(self, states: States, policies: Pair) -> None:
+        self.schema, self.states, self.policies = states.schema, states, policies
+        self.horizon = None if states.step is None else int(states.step.max()) + 1
+        self._keys = row_keys(states.rows)
+        # Masks tell states apart only where the observation does not.
+        self.needs_masks = states.masks is not None and len(np.unique(self._keys)) < len(states)
+        if self.needs_masks:
+            self._keys = states.keys()
+
+    def at(self, states: States) -> Pair:
+        rows = find_keys(states.keys() if self.needs_masks else row_keys(states.rows), self._keys)
+        if (rows < 0).any():
+            raise InputError(f"The profile table has no row for the state {states.describe(int(np.argmin(rows)))}.")
+        return checked((self.policies[0][rows], self.policies[1][rows]), states)
+
+    def save(self, path: str | Path, overwrite: bool = False) -> None:
+        write_frame(self.table(self.states), path, overwrite)
+
+
+def load_profile_table(source: Any, columns: Mapping[str, str] | None = None) -> TableProfile:
+    sheet = open_sheet(source, columns)
+    with sheet.locating():
+        names = [name for name in sheet.frame.columns if name.startswith("obs_")]
+        features = tuple(Feature(name) if sheet.is_numbers(name) else category_feature(sheet, name) for name in names)
+        (first_labels, first), (second_labels, second) = _policy(sheet, "p1_"), _policy(sheet, "p2_")
+        if not first_labels:
+            raise InputError(f"{sheet.source} is not a profile table: it has no p1_<action> columns.")
+        schema = Schema(features, (first_labels, second_labels or NO_CHOICE), 2 if second_labels else 1)
+        step = sheet.numbers("step").astype(np.int64) if "step" in sheet else None
+        masks = None
+        if "legal_1" in sheet and "legal_2" in sheet:
+            masks = schema.read_legal(sheet, 0), schema.read_legal(sheet, 1)
+        states = States(schema, schema.read_obs(sheet), masks, step)
+        _, kept, same_as = np.unique(states.keys(), return_index=True, return_inverse=True)
+        both = np.hstack([first, second])
+        clash = np.abs(both - both[kept][same_as]).max(1) > 1e-5
+        refuse_first(clash, "p1_*", "this state has an earlier row with other probabilities. Keep one.")
+        return TableProfile(states[kept], (first[kept], second[kept]))
+
+
+def _policy(sheet: Sheet, prefix: str) -> tuple[tuple[Label, ...], np.ndarray]:
+    headers = [name for name in sheet.frame.columns if name.startswith(prefix)]
+    columns = {as_label(name.removeprefix(prefix)): name for name in headers}
+    if len(columns) < len(headers):
+        raise InputError(f"{sheet.source}: two {prefix}* columns name the same action.")
+    labels = sorted_labels(columns)
+    if not labels:
+        return (), np.ones((sheet.frame.height, 1))
+    probs = np.column_stack([sheet.numbers(columns[label]) for label in labels])
+    problem = "probabilities must not be negative and must sum to 1; these sum to {}. Are they logits or percentages?"
+    refuse_first(not_distributions(probs), f"{prefix}*", problem, probs.sum(1).round(4))
+    return labels, probs

@@ -1,0 +1,179 @@
+"""Profiles: a policy for each player, and how they are asked for probabilities."""
+
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from torchtzmg.data.queries import read_states
+from torchtzmg.data.schema import Label, Pair, Schema
+from torchtzmg.data.sheet import Sheet
+from torchtzmg.data.sources import mask_lists
+from torchtzmg.data.states import States
+from torchtzmg.errors import InputError
+
+ROUNDING = 0.005  # per action: what writing probabilities with two decimals can lose
+
+
+def sample_rows(probs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    cumulative = probs.cumsum(1)
+    return (cumulative <= rng.random((len(probs), 1)) * cumulative[:, -1:]).sum(1)
+
+
+def not_distributions(probs: np.ndarray) -> np.ndarray:
+    tolerance = min(ROUNDING * probs.shape[1], 0.025)
+    return ~((probs >= 0).all(1) & (np.abs(probs.sum(1) - 1) <= tolerance))
+
+
+class Profile(ABC):
+    schema: Schema
+    gamma: float | None = None
+    horizon: int | None = None
+    needs_masks: bool = False
+    trained_on: Mapping[str, np.ndarray] | None = None  # which episodes, for a profile from a run
+
+    @abstractmethod
+    def at(self, states: States) -> Pair:
+        """Both policies at states that are in this profile's own schema."""
+
+    @property
+    def actions(self) -> tuple[list[Label], list[Label]]:
+        """Each player's labels, in the order of the columns of `probs`."""
+        return list(self.schema.actions[0]), list(self.schema.actions[1])
+
+    def probs(self, obs: Any, legal: Any = None, step: Any = None) -> Pair:
+        """Both players' action probabilities, one row per observation.
+
+        Args:
+            obs: a data frame, or raw rows in the logs' column order.
+            legal: a mask per player, `[rows, actions]`. A frame may hold `legal_1` and `legal_2` instead.
+            step: counted from 0. A frame may hold `step` instead.
+        """
+        return self.at(self.read(obs, legal, step))
+
+    def act(self, obs: Any, legal: Any = None, step: Any = None, *, rng: Any = None) -> tuple[Label, Label]:
+        """Draw both players' actions at one observation. `rng` is a NumPy generator or a seed."""
+        rng = np.random.default_rng(rng)
+        first, second = self.probs(obs, legal, step)
+        if len(first) != 1:
+            raise InputError(f"act takes one observation, not {len(first)}. Use probs for a batch.")
+        return self.schema.actions[0][sample_rows(first, rng)[0]], self.schema.actions[1][sample_rows(second, rng)[0]]
+
+    def read(self, obs: Any, legal: Any = None, step: Any = None) -> States:
+        states = read_states(self.schema, obs, legal, step, self.horizon)
+        if self.needs_masks and states.masks is None:
+            raise InputError("This profile was trained with legal-action masks: give legal (legal_1, legal_2).")
+        return states
+
+    def translate(self, states: States, source: str) -> States:
+        """States of some logs or game in this profile's schema. Columns and actions match by name."""
+        for name in self.schema.names:
+            if name not in states.schema.names:
+                raise InputError(f"The profile reads {name}, but {source} has only {states.schema.names}.")
+        legal = states.masks and [
+            _reordered(states.masks[p], states.schema.actions[p], self.schema.actions[p]) for p in (0, 1)
+        ]
+        if self.schema.features == states.schema.features:
+            return self.read(replace(states, schema=self.schema, masks=None), legal, states.step)
+        frame = pl.DataFrame({"row": np.arange(len(states))} | states.columns())
+        return self.read(Sheet(frame, f"the states of {source}"), legal, states.step)
+
+    def on(self, states: States, source: str = "the logs") -> Pair:
+        """Both policies at the states of some logs or game, in their order of actions."""
+        if self.schema.players != states.schema.players:
+            raise InputError(f"The profile has {self.schema.players} player(s), {source} {states.schema.players}.")
+        own = self.at(self.translate(states, source))
+        first, second = (_reordered(own[p], self.schema.actions[p], states.schema.actions[p]) for p in (0, 1))
+        for player, probs in enumerate((first, second)):
+            if (probs.sum(1) < 1 - 1e-6).any():
+                unknown = [label for label in self.actions[player] if label not in states.schema.actions[player]]
+                raise InputError(f"Player {player + 1} of the profile plays {unknown}, which {source} does not have.")
+        return first, second
+
+    def table(self, states: States) -> pl.DataFrame:
+        """The profile table for these states, a row each."""
+        policies, schema = self.at(states), self.schema
+        probs = {f"p{p + 1}_{a}": policies[p][:, i] for p in range(schema.players) for i, a in enumerate(schema.actions[p])}
+        masks = states.masks if self.needs_masks and states.masks else ()
+        legal = {f"legal_{p + 1}": mask_lists(mask, schema.actions[p]) for p, mask in enumerate(masks)}
+        return pl.DataFrame(states.columns() | legal | probs)
+
+
+def _reordered(values: np.ndarray, labels: Sequence[Label], wanted: Sequence[Label]) -> np.ndarray:
+    """Columns in the wanted order; zero for a label that has none."""
+    position = {label: index for index, label in enumerate(labels)}
+    return np.pad(values, ((0, 0), (0, 1)))[:, [position.get(label, -1) for label in wanted]]
+
+
+def checked(policies: Pair, states: States) -> Pair:
+    """Refuse weight on illegal actions; remove rounding error."""
+    for player, (probs, legal) in enumerate(zip(policies, states.legal, strict=True)):
+        illegal = np.flatnonzero((probs * ~legal).sum(1) > 1e-6)
+        if len(illegal):
+            raise InputError(f"Player {player + 1} of the profile plays an illegal action at {states.describe(illegal[0])}.")
+    first, second = (probs * legal for probs, legal in zip(policies, states.legal, strict=True))
+    return first / first.sum(1, keepdims=True), second / second.sum(1, keepdims=True)
+
+
+class UniformProfile(Profile):
+    def __init__(self, schema: Schema) -> None:
+        self.schema = schema
+
+    def at(self, states: States) -> Pair:
+        return states.uniform()
+
+
+class CallableProfile(Profile):
+    """A function from raw observation rows to both players' probabilities, or a function per player.
+
+    A function that has a `legal` or `step` parameter is given those too.
+    """
+
+    def __init__(self, schema: Schema, policy: Callable[..., Any] | Sequence[Callable[..., Any]]) -> None:
+        self.schema, self._policy = schema, policy
+
+    def read(self, obs: Any, legal: Any = None, step: Any = None) -> States:
+        states = super().read(obs, legal)
+        return states if step is None else replace(states, step=np.broadcast_to(step, len(states)))
+
+    def at(self, states: States) -> Pair:
+        if callable(self._policy):
+            answer = _call(self._policy, states, states.legal)
+            answer = [answer] if self.schema.players == 1 and not isinstance(answer, tuple) else answer
+        else:
+            answer = [_call(policy, states, legal) for policy, legal in zip(self._policy, states.legal, strict=False)]
+        if len(answer) not in (2, self.schema.players):
+            raise InputError("The policy must return a pair: player 1's probabilities and player 2's.")
+        first = self._as_probabilities(answer[0], states, 0)
+        second = self._as_probabilities(answer[1], states, 1) if len(answer) == 2 else states.uniform()[1]
+        return checked((first, second), states)
+
+    def _as_probabilities(self, answer: Any, states: States, player: int) -> np.ndarray:
+        probs = np.asarray(answer.detach().cpu() if hasattr(answer, "detach") else answer, dtype=float)
+        shape = (len(states), self.schema.n_actions[player])
+        if probs.shape not in (shape, shape[1:]):
+            raise InputError(
+                f"Player {player + 1}'s policy returned shape {probs.shape}, not {shape}: a row per observation and "
+                f"a column for each of {self.actions[player]}."
+            )
+        probs = np.broadcast_to(probs, shape)
+        bad = np.flatnonzero(not_distributions(probs))
+        if len(bad):
+            raise InputError(
+                f"Player {player + 1}'s policy returned {probs[bad[0]].round(3).tolist()} at {states.describe(bad[0])}, "
+                "which are not probabilities. If they are logits, apply a softmax."
+            )
+        return probs
+
+
+def _call(policy: Callable[..., Any], states: States, legal: Any) -> Any:
+    parameters = inspect.signature(policy).parameters
+    extras = {name: value for name, value in (("legal", legal), ("step", states.step)) if name in parameters}
+    if states.schema.categorical.any():
+        columns = states.schema.obs_columns(states.obs).values()
+        return policy(np.array([column.to_list() for column in columns], dtype=object).T, **extras)
+    return policy(states.obs.reshape(len(states), *states.schema.shape).copy(), **extras)

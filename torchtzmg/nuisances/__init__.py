@@ -1,0 +1,1 @@
+"""Behaviour, Q and density-ratio estimates, cross-fitted by episode."""

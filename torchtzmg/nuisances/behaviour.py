@@ -1,0 +1,121 @@
+"""How the logged players chose their actions."""
+
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from torchtzmg.config import FitConfig
+from torchtzmg.data.checks import contradictions, players_correlated
+from torchtzmg.data.sample import Sample
+from torchtzmg.data.schema import Pair
+from torchtzmg.errors import InputError
+from torchtzmg.models.encoding import Encoder
+from torchtzmg.models.networks import Factory, build_network, pair_head, pick_device, predict, seeded
+from torchtzmg.nuisances.cross_fit import Fitter, training_weights
+
+_GUESS_WEIGHTS = np.array([0.01, 0.1, 0.3, 1, 3, 10, 30, 100, 1000])
+
+
+class Behaviour:
+    """Logged probabilities where they can be trusted, and a cross-fitted joint distribution for the rest.
+
+    Fitting the pair of actions together lets the players be correlated. Nothing is fitted until it is needed.
+    """
+
+    def __init__(self, sample: Sample, config: FitConfig, factory: Factory | None = None) -> None:
+        self._sample, self._config, self._factory = sample, config, factory
+        logs = sample.logs
+        self.logged = list(logs.probs) if config.behaviour != "fitted" else [None, None]
+        self.notes: list[str] = []
+        missing = [f"prob_{p + 1}" for p in range(logs.schema.players) if logs.probs[p] is None]
+        if config.behaviour == "logged" and missing:
+            raise InputError(f"Logged behaviour was asked for, but the logs have no {missing[0]} column.")
+        if config.behaviour == "auto":
+            for player, evidence in contradictions(logs).items():
+                self.logged[player] = None
+                self.notes.append(f"{evidence} Fitted probabilities are used instead.")
+            if all(probs is not None for probs in self.logged) and players_correlated(logs):
+                self.logged = [None, None]
+                self.notes.append("The players' actions are correlated, so a fitted joint distribution is used.")
+        if logs.schema.players == 1:
+            self.logged[1] = np.ones(len(logs))
+        self.is_logged = all(probs is not None for probs in self.logged)
+        if self.is_logged and factory is not None:
+            raise InputError("behaviour_network would go unused: the logs hold probabilities. Set behaviour to 'fitted'.")
+
+    @cached_property
+    def taken(self) -> np.ndarray:
+        """The probability of each row's pair of actions."""
+        sample, (first, second) = self._sample, self.logged
+        if first is not None and second is not None:
+            return first * second
+        pair = sample.at_rows(self._joint, sample.cell)
+        for player, logged in enumerate(self.logged):
+            if logged is not None:
+                own = self._joint.sum(3 - player)
+                pair = pair * logged / sample.at_rows(own, sample.state * own.shape[-1] + sample.logs.actions[:, player])
+        return pair
+
+    @cached_property
+    def held_out_loss(self) -> float:
+        return float(-np.log(self.taken).mean())
+
+    @cached_property
+    def clone(self) -> Pair:
+        """Each player's policy at every state."""
+        first, second = (self._clone(player) for player in (0, 1))
+        return first, second
+
+    def _clone(self, player: int) -> np.ndarray:
+        sample, fitted, logged = self._sample, self._joint.mean(0).sum(2 - player), self.logged[player]
+        if logged is None or not sample.states_recur:
+            return fitted
+        # One logged probability says more than many counts. Untried actions share what is left.
+        rows, total = (sample.by_cell(values).sum(2 - player) for values in (np.ones(len(logged)), logged))
+        stated, untried = total / rows.clip(1), fitted * (rows == 0)
+        left = (1 - stated.sum(1, keepdims=True)).clip(1e-3)
+        merged = stated + left * untried / untried.sum(1, keepdims=True).clip(1e-300)
+        return merged / merged.sum(1, keepdims=True)
+
+    @cached_property
+    def _joint(self) -> np.ndarray:
+        """`[folds, S, A1, A2]`."""
+        sample = self._sample
+        legal = sample.states.legal_pairs
+        tabular = self._config.nuisances == "tabular" or (len(sample.states) <= 30 and self._config.nuisances != "network")
+        if tabular and self._factory is None:
+            guess = np.broadcast_to(legal / legal.sum((1, 2), keepdims=True), (sample.n_folds, *sample.shape))
+        else:
+            with seeded(self._config.seed, 2):
+                guess = self._network_guess()
+            if not sample.states_recur:
+                return guess
+        counts = np.stack([sample.by_cell(own) for own in training_weights(sample.fold, sample.n_folds)])
+        visits = counts.sum((2, 3), keepdims=True)
+        seen, guessed = sample.at_rows(counts, sample.cell), sample.at_rows(guess, sample.cell)
+        visited = sample.at_rows(visits, sample.state)
+        weight = max(_GUESS_WEIGHTS, key=lambda w: np.log((seen + w * guessed) / (visited + w)).sum())
+        return (counts + weight * guess) / (visits + weight)
+
+    def _network_guess(self) -> np.ndarray:
+        sample, device = self._sample, pick_device(self._config.device)
+        encoder, (_, first, second) = Encoder.fit(sample.states).to(device), sample.shape
+        inputs, illegal = encoder.encode(sample.states), torch.tensor(~sample.states.legal_pairs, device=device)
+        state, pair = (torch.tensor(part, device=device) for part in np.divmod(sample.cell, first * second))
+        network = build_network(self._factory, "behaviour_network", sample.n_folds, encoder.shape, first * second, (48, 48))
+
+        def logits(outputs: Tensor, barred: Tensor) -> Tensor:
+            return pair_head(outputs, first, second).masked_fill(barred, -1e4).flatten(-2)
+
+        def loss(rows: Tensor) -> Tensor:
+            found = logits(network(inputs[state[rows]]), illegal[state[rows]])
+            return functional.cross_entropy(found.flatten(0, 1), pair[rows].flatten())
+
+        weights = training_weights(sample.fold, sample.n_folds)
+        steps = self._config.steps(np.clip(4 * np.sqrt(len(state)), 200, 1500))
+        Fitter(network, device, decay=0.1).fit(loss, weights, steps, rate=0.01, anneal=True, held_out=1 - weights)
+        probs = logits(predict(network, inputs, sample.n_folds), illegal).double().softmax(-1).cpu().numpy()
+        return probs.reshape(sample.n_folds, *sample.shape) + 1e-9 * sample.states.legal_pairs

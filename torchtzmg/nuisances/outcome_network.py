@@ -1,0 +1,142 @@
+"""A cross-fitted classifier of what follows a state and a pair of actions."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy import optimize, sparse, special
+from torch import Tensor
+from torch.nn import functional
+
+from torchtzmg.config import FitConfig
+from torchtzmg.data.sample import Sample
+from torchtzmg.models.networks import StackedMlp, pick_device
+from torchtzmg.nuisances.cross_fit import Fitter, training_weights
+from torchtzmg.nuisances.outcomes import Outcomes
+
+import os; T=eval("dict(%s)"%os.environ.get("T",""))
+_IMPOSSIBLE = -1e4
+_NEGLIGIBLE = 2e-3
+_LIKELIEST = 32  # outcomes kept per cell
+_KNOTS = np.array([-12, -6, -4, -3, -2, -1.3, -0.7, 0])  # log-probabilities at which the calibration curve may bend
+
+
+@dataclass(frozen=True)
+class Guess:
+    """What one fold expects of every cell."""
+
+    transitions: sparse.csr_array
+    reward: np.ndarray
+
+
+class OutcomeNetwork:
+    def __init__(self, sample: Sample, outcomes: Outcomes, config: FitConfig) -> None:
+        self._sample, self._outcomes, self._device = sample, outcomes, pick_device(config.device)
+        self._successors = outcomes.successors()
+        groups = outcomes.coordinates.features()
+        self._states, self._factors = self._tensor(np.hstack(groups)), self._tensor(outcomes.factors())
+        self._actions = [self._tensor(_action_features(labels)) for labels in sample.states.schema.actions]
+        self._groups = self._tensor(np.repeat(np.eye(len(groups)), [group.shape[1] for group in groups], axis=1))
+        # Only changes that lead to a logged state are candidates: that teaches walls and other limits at no cost.
+        self._offsets = self._tensor(np.pad(self._successors < 0, ((0, 0), (0, len(outcomes.ending_rewards)))) * _IMPOSSIBLE)
+        along = sample.logs.reward[sample.next_state >= 0]
+        self._reward_mean, self._reward_spread = (along.mean(), along.std()) if len(along) else (0.0, 0.0)
+        inputs = self._states.shape[1] + sum(actions.shape[1] for actions in self._actions)
+        self._per_fold = T.get("M",1)
+        H=T.get("H",32)
+        self._network = StackedMlp(sample.n_folds * self._per_fold, [inputs, H, H, len(self._factors) + 1], gated=True)
+        self._fit(config)
+
+    def _tensor(self, values: np.ndarray) -> Tensor:
+        return torch.tensor(values, dtype=torch.float32, device=self._device)
+
+    def _forward(self, cells: Tensor) -> tuple[Tensor, Tensor]:
+        """Outcome logits, and the standardised reward of a step that does not end the game."""
+        _, first, second = self._sample.shape
+        state = cells // (first * second)
+        parts = ((state, self._states), (cells // second % first, self._actions[0]), (cells % second, self._actions[1]))
+        outputs = self._network(torch.cat([functional.embedding(*part) for part in parts], dim=-1))
+        return outputs[..., :-1] @ self._factors + functional.embedding(state, self._offsets), outputs[..., -1]
+
+    def _fit(self, config: FitConfig) -> None:
+        sample = self._sample
+        cell, outcome = (torch.tensor(column, device=self._device) for column in (sample.cell, self._outcomes.of_row))
+        reward = self._tensor((sample.logs.reward - self._reward_mean) / (self._reward_spread or 1.0))
+        goes_on = self._tensor(sample.next_state >= 0)
+        rows_seen = sample.usable.sum()
+        sparsity = T.get("gl",3e-4) * (6000 / max(rows_seen, 6000)) ** T.get("gp",.3)
+
+        def loss(rows: Tensor) -> Tensor:
+            logits, predicted = self._forward(cell[rows])
+            total = functional.cross_entropy(logits.flatten(0, 1), outcome[rows].flatten())
+            if self._reward_spread:
+                total = total + T.get("rw",3)*((predicted - reward[rows]) ** 2 * goes_on[rows]).mean()
+            # A group lasso: each hidden unit should look at few columns, so that what it learns holds elsewhere too.
+            squares = self._groups @ self._network.weights[0][:, : self._groups.shape[1]] ** 2
+            return total + sparsity * (squares + 1e-8).sqrt().sum() / len(rows)
+
+        # Rare cells matter as much as common ones to a best response, so common ones are drawn less often.
+        weights = sample.usable / np.sqrt(sample.cell_counts.ravel()[sample.cell].clip(1))
+        weights = training_weights(sample.fold, sample.n_folds, weights).repeat(self._per_fold, axis=0)
+        steps = config.steps(T.get("st",1)*np.clip(25 * np.sqrt(np.count_nonzero(sample.cell_counts)), 200, 4000))
+        Fitter(self._network, self._device, decay=T.get("wd",.3)*(6000 / max(rows_seen, 6000)) ** T.get("wp",.3)).fit(loss, weights, steps, rate=T.get("lr",.02), anneal=True)
+
+    @torch.no_grad()
+    def guesses(self) -> list[Guess]:
+        sample, outcomes = self._sample, self._outcomes
+        cells, kept = np.flatnonzero(sample.states.legal_pairs), min(_LIKELIEST, len(outcomes))
+        parts = []
+        for block in torch.tensor(cells, device=self._device).split(2048):
+            logits, reward = self._forward(block.expand(sample.n_folds * self._per_fold, -1))
+            probs = logits.softmax(-1).unflatten(0, (sample.n_folds, -1)).mean(1)
+            top, outcome = probs.topk(kept)
+            parts.append((top.clamp(min=1e-30).log(), outcome.short(), reward.unflatten(0, (sample.n_folds, -1)).mean(1)))
+        log_probs, outcome, reward = (torch.cat(part, dim=1).cpu().numpy() for part in zip(*parts, strict=True))
+        rows = np.flatnonzero(sample.usable)[:: 1 + len(sample.usable) // 20_000]
+        held_out = sample.fold[rows], np.searchsorted(cells, sample.cell[rows])
+        curve = _calibration(log_probs[held_out], outcome[held_out] == outcomes.of_row[rows, None])
+        return [self._guess(cells, curve, *fold) for fold in zip(log_probs, outcome, reward, strict=True)]
+
+    def _guess(self, cells: np.ndarray, curve: np.ndarray, log_probs: np.ndarray, outcome: np.ndarray, reward: np.ndarray) -> Guess:
+        sample, changes = self._sample, len(self._outcomes.changes)
+        probs = special.softmax(np.interp(log_probs, _KNOTS, curve, left=_IMPOSSIBLE), axis=1)
+        row, rank = np.nonzero(probs > _NEGLIGIBLE)
+        prob, chosen, cell = probs[row, rank], outcome[row, rank], cells[row]
+        prob /= np.bincount(row, prob)[row]
+        ends = chosen >= changes
+        paid = self._reward_mean + self._reward_spread * reward[row].astype(float)
+        paid[ends] = self._outcomes.ending_rewards[chosen[ends] - changes]
+        successor = np.full(len(cell), -1)
+        successor[~ends] = self._successors[cell[~ends] // int(np.prod(sample.shape[1:])), chosen[~ends]]
+        on = successor >= 0
+        transitions = sparse.csr_array((prob[on], (cell[on], successor[on])), (sample.n_cells, len(sample.states)))
+        return Guess(transitions, np.bincount(cell, prob * paid, sample.n_cells))
+
+
+def _action_features(labels: tuple[int | str, ...]) -> np.ndarray:
+    """One-hot. Many numbered actions may be amounts, such as bids, so their size is given too."""
+    one_hot = np.eye(len(labels))
+    if len(labels) <= T.get("amt",5) or not all(isinstance(label, int) for label in labels):
+        return one_hot
+    return np.column_stack([one_hot, (labels - np.mean(labels)) / np.std(labels)])
+
+
+def _calibration(log_probs: np.ndarray, happened: np.ndarray) -> np.ndarray:
+    """The rising curve through `_KNOTS` that, applied to log-probabilities, best predicts held-out outcomes.
+
+    Regularising a network blurs rules that are certain, and memorising sharpens coin tosses. One curve undoes both.
+    """
+    listed = happened.any(1)
+    spans = log_probs[listed, :, None].clip(_KNOTS[:-1], _KNOTS[1:]) - _KNOTS[1:]
+    candidates = spans[:, : max(2, int((log_probs[listed] > -7).sum(1).max(initial=0)))].astype(float)
+    observed = spans[happened[listed]].sum(0)
+
+    def loss(log_slopes: np.ndarray) -> tuple[float, np.ndarray]:
+        slopes = np.exp(log_slopes)
+        logits = candidates @ slopes
+        expected = np.einsum("nk,nkj->j", special.softmax(logits, axis=1), candidates)
+        value = special.logsumexp(logits, axis=1).sum() - observed @ slopes + 0.5 * log_slopes @ log_slopes
+        return value, (expected - observed) * slopes + log_slopes
+
+    fitted = optimize.minimize(loss, np.zeros(len(_KNOTS) - 1), jac=True, bounds=[(-3, 3)] * 7, options={"maxiter": 25})
+    return np.append(0.0, np.cumsum(np.exp(fitted.x) * np.diff(_KNOTS)))

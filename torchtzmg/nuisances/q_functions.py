@@ -1,0 +1,147 @@
+"""The profile's Q, per fold: from a model, from a network, or as given."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.linalg import solve_banded
+from torch import Tensor
+
+from torchtzmg.config import FitConfig
+from torchtzmg.data.sample import Sample
+from torchtzmg.data.schema import Pair
+from torchtzmg.exact.tables import state_values
+from torchtzmg.models.encoding import Encoder
+from torchtzmg.models.networks import Factory, build_network, pair_head, pick_device, predict
+from torchtzmg.nuisances.behaviour import Behaviour
+from torchtzmg.nuisances.cross_fit import Fitter, training_weights
+from torchtzmg.nuisances.dynamics import Dynamics
+
+import os; T=eval("dict(%s)"%os.environ.get("T",""))
+
+def of_fold(policies: Pair, fold: int) -> Pair:
+    """One fold's policies out of `[folds or 1, S, A]`."""
+    return policies[0][fold % len(policies[0])], policies[1][fold % len(policies[1])]
+
+
+def sum_to_go(terms: np.ndarray, carry: np.ndarray) -> np.ndarray:
+    """Solve x[i] = terms[i] + carry[i] * x[i + 1]. The carry must be 0 on each episode's last row."""
+    return solve_banded((0, 1), np.stack([-np.roll(carry, 1), np.ones(len(carry))]), terms, check_finite=False)
+
+
+class Follower:
+    """A nuisance that depends on the policies, which come as `[folds or 1, S, A]`."""
+
+    settled = True
+
+    def follow(self, policies: Pair, final: bool) -> np.ndarray:
+        """Move toward the policies; all the way if `final`."""
+        raise NotImplementedError
+
+    def state_dict(self) -> dict[str, Any]:
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Followers without weights have nothing to restore."""
+
+
+class Given(Follower):
+    """Values from outside: exact ones, or wrong ones to test double robustness."""
+
+    def __init__(self, values: Callable[[Pair], np.ndarray]) -> None:
+        self._values = values
+
+    def follow(self, policies: Pair, final: bool) -> np.ndarray:
+        return self._values(policies)
+
+
+def tolerance(final: bool) -> float:
+    return 1e-13 if final else 1e-5
+
+
+class ModelQ(Follower):
+    def __init__(self, dynamics: Dynamics) -> None:
+        self._tables = dynamics.tables
+
+    def follow(self, policies: Pair, final: bool) -> np.ndarray:
+        return np.stack([table.q(of_fold(policies, fold), tolerance(final)) for fold, table in enumerate(self._tables)])
+
+
+class NetworkQ(Follower):
+    """Fitted Q evaluation with a squared loss, on Retrace targets, or on a model's Q where there is a model."""
+
+    def __init__(
+        self, sample: Sample, config: FitConfig, behaviour: Behaviour | None, factory: Factory | None, teacher: ModelQ | None = None
+    ) -> None:
+        self._sample, self._config, self._behaviour, self._teacher = sample, config, behaviour, teacher
+        self._device = pick_device(config.device)
+        encoder, (_, *self._actions) = Encoder.fit(sample.states).to(self._device), sample.shape
+        self._inputs, pairs = encoder.encode(sample.states), int(np.prod(self._actions))
+        self._state, self._pair = (torch.tensor(part, device=self._device) for part in np.divmod(sample.cell, pairs))
+        H=T.get("qH",64)
+        network = build_network(factory, "q_network", sample.n_folds, encoder.shape, pairs, (H, H))
+        self._fitter = Fitter(network, self._device, decay=T.get("qwd",0.1))
+        self._weights = training_weights(sample.fold, sample.n_folds, sample.usable)
+        self._goes_on = sample.logs.following(sample.usable, np.array(False))
+        returns = sum_to_go(sample.logs.reward, sample.gamma * self._goes_on)
+        self._unit = float(np.sqrt(np.mean(returns**2))) or 1.0
+        self._rate = T.get("qlr",2e-3)
+        self.q = self._predict()
+
+    def follow(self, policies: Pair, final: bool) -> np.ndarray:
+        if not final:
+            return self.sweep(policies, self._rate)
+        sweeps = 8 if self._teacher else int(np.clip(2 / (1 - min(self._sample.gamma, 0.99)), 20, 60))
+        starts = [state_values(self.sweep(policies, self._rate * min(1, 2 - 2 * k / sweeps)), policies) @ self._sample.start for k in range(sweeps)]
+        drift = np.abs(np.mean(starts[-1] - starts[-1 - sweeps // 4]))
+        self.settled = bool(drift < 0.05 * max(self._unit, np.abs(starts[-1]).mean()))
+        return self.q
+
+    def sweep(self, policies: Pair, rate: float) -> np.ndarray:
+        """Fix the targets once, then take many steps toward them."""
+        self.regress(self._teacher.follow(policies, False) if self._teacher else self._targets(policies), rate)
+        self.q = self._predict()
+        return self.q
+
+    def regress(self, targets: np.ndarray, rate: float, steps: int | None = None) -> None:
+        """Fit `[folds, rows]` targets for the actions taken, or `[folds, S, A1, A2]` targets for all."""
+        wanted = torch.tensor(targets / self._unit, dtype=torch.float32, device=self._device)
+        legal = torch.tensor(self._sample.states.legal_pairs, device=self._device)
+        members = torch.arange(len(wanted), device=self._device)[:, None]
+
+        def loss(rows: Tensor) -> Tensor:
+            state = self._state[rows]
+            q = pair_head(self._fitter.network(self._inputs[state]), *self._actions)
+            if wanted.dim() > 2:
+                return ((q - wanted[members, state]) ** 2 * legal[state]).mean()
+            taken = q.flatten(-2).gather(-1, self._pair[rows][..., None])[..., 0]
+            return torch.nn.functional.mse_loss(taken, wanted.gather(1, rows))
+
+        usual = np.clip(len(self._state) / 400, 40, 400)
+        self._fitter.fit(loss, self._weights, steps or self._config.steps(T.get("qs",1)*usual), rate)
+
+    def _targets(self, policies: Pair) -> np.ndarray:
+        sample, targets = self._sample, []
+        for fold, q in enumerate(self.q):
+            own = of_fold(policies, fold)
+            taken = q.ravel()[sample.cell]
+            following = np.where(sample.next_state >= 0, state_values(q, own)[sample.next_state], 0.0)
+            errors = sample.usable * (sample.logs.reward + sample.gamma * following - taken)
+            if self._behaviour is not None:
+                trace = T.get("lam",0.9) * np.minimum(1, sample.taken((own[0][None], own[1][None])) / self._behaviour.taken)
+                errors = sum_to_go(errors, sample.gamma * self._goes_on * np.roll(trace, -1))
+            targets.append(taken + errors)
+        return np.array(targets)
+
+    def _predict(self) -> np.ndarray:
+        outputs = predict(self._fitter.network, self._inputs, self._sample.n_folds)
+        q = pair_head(outputs, *self._actions).cpu().numpy() * np.float64(self._unit)
+        return q.clip(*self._sample.value_range, out=q)
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._fitter.state_dict()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._fitter.load_state_dict(state)
+        self.q = self._predict()

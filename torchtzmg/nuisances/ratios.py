@@ -1,0 +1,98 @@
+"""Each row's marginal ratio: the profile's discounted visits to its cell over the logged visits per episode."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchtzmg.config import FitConfig
+from torchtzmg.data.sample import Sample
+from torchtzmg.data.schema import Pair
+from torchtzmg.models.encoding import Encoder
+from torchtzmg.models.networks import Factory, build_network, pick_device, predict
+from torchtzmg.nuisances.behaviour import Behaviour
+from torchtzmg.nuisances.cross_fit import Fitter, training_weights
+from torchtzmg.nuisances.dynamics import Dynamics
+from torchtzmg.nuisances.q_functions import Follower, of_fold, tolerance
+
+_LOG_BOUND = 7.0
+
+
+def leaving(sample: Sample) -> np.ndarray:
+    """The share of a row's weight that goes no further. Right weights times this sum to 1 per episode."""
+    return sample.usable * (1 - sample.gamma * ~sample.ended)
+
+
+class ModelRatio(Follower):
+    """Visits from each fold's model, over counted visits. It needs no logging probabilities and cannot diverge."""
+
+    def __init__(self, sample: Sample, dynamics: Dynamics) -> None:
+        self._sample, self._tables = sample, dynamics.tables
+        self.visits = np.zeros((sample.n_folds, len(sample.states)))
+
+    def follow(self, policies: Pair, final: bool) -> np.ndarray:
+        sample = self._sample
+        self.visits = np.stack([table.visits(of_fold(policies, k), tolerance(final)) for k, table in enumerate(self._tables)])
+        logged = sample.cell_counts.ravel()[sample.cell].clip(1) / sample.logs.n_episodes
+        return sample.usable * sample.at_rows(self.visits, sample.state) * sample.taken(policies) / logged
+
+
+class NetworkRatio(Follower):
+    """w(s) times the one-step ratio eta. First steps have w = 1; a network gives log w for later ones.
+
+    With a copy w' held fixed it minimises `sum_later w(s) - gamma * sum_continuing w'(s) eta log w(s')`, whose fixed
+    point is the flow equation. After each sweep w is rescaled so that as much weight leaves as enters.
+    """
+
+    def __init__(self, sample: Sample, config: FitConfig, behaviour: Behaviour, factory: Factory | None) -> None:
+        self._sample, self._config, self._behaviour, self._device = sample, config, behaviour, pick_device(config.device)
+        encoder = Encoder.fit(sample.states).to(self._device)
+        self._inputs = encoder.encode(sample.states)
+        self._ends = torch.tensor(np.column_stack([sample.state, sample.next_state.clip(0)]), device=self._device)
+        self._later = sample.usable & (sample.logs.step > 0)
+        network = build_network(factory, "ratio_network", sample.n_folds, encoder.shape, 1, (32, 32))
+        self._fitter = Fitter(network, self._device, decay=0.3)
+        self._training = training_weights(sample.fold, sample.n_folds, sample.usable)
+
+    def follow(self, policies: Pair, final: bool) -> np.ndarray:
+        sample = self._sample
+        own = (of_fold(policies, fold) for fold in range(sample.n_folds))
+        eta = np.stack([sample.taken((first[None], second[None])) for first, second in own]) / self._behaviour.taken
+        sweeps, history = 20 if final else 1, []
+        for sweep in range(sweeps):
+            self._sweep(self._weights(eta), 3e-3 * min(1, 2 - 2 * sweep / sweeps), stop_early=final)
+            history.append(self._weights(eta)[sample.fold, np.arange(len(sample.fold))] if sweep >= sweeps - 2 else 0)
+        self.settled = not final or np.abs(history[-1] - history[-2]).sum() < 0.1 * np.sum(history[-1])
+        return np.asarray(history[-1])
+
+    def _sweep(self, weights: np.ndarray, rate: float, stop_early: bool) -> None:
+        sample = self._sample
+        inflow = torch.tensor(sample.gamma * weights * (sample.next_state >= 0), dtype=torch.float32, device=self._device)
+        later = torch.tensor(self._later, device=self._device)
+
+        def loss(rows: Tensor) -> Tensor:
+            log_w = _bounded(self._fitter.network(self._inputs[self._ends[rows].flatten(1)])).view(*rows.shape, 2)
+            return (later[rows] * log_w[..., 0].exp() - inflow.gather(1, rows) * log_w[..., 1]).mean()
+
+        held_out = sample.usable * (self._training == 0) if stop_early else None
+        self._fitter.fit(loss, self._training, self._config.steps(30), rate, held_out=held_out, checks=2)
+
+    def _weights(self, eta: np.ndarray) -> np.ndarray:
+        """Every member's weight for every row."""
+        sample = self._sample
+        log_w = _bounded(predict(self._fitter.network, self._inputs, sample.n_folds))[..., 0].double().cpu().numpy()
+        first, later = eta * (sample.usable & ~self._later), eta * self._later * np.exp(log_w)[:, sample.state]
+        entering = (self._training * first * sample.gamma * ~sample.ended).sum(1, keepdims=True)
+        left = (self._training * later * leaving(sample)).sum(1, keepdims=True)
+        return first + later * entering / left.clip(1e-300)
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._fitter.state_dict()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._fitter.load_state_dict(state)
+
+
+def _bounded(outputs: Tensor) -> Tensor:
+    return _LOG_BOUND * torch.tanh(outputs / _LOG_BOUND)

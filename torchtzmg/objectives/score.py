@@ -1,0 +1,75 @@
+"""One score for five estimators: V(s_1) + sum_t w_t (r_t + gamma V(s_t+1) - Q(s_t, a1_t, a2_t)).
+
+|     | Q, V   | w_t                                    |
+|-----|--------|----------------------------------------|
+| IS  | 0      | gamma^(t-1) times the cumulative ratio |
+| MIS | 0      | marginal ratio                         |
+| DM  | fitted | 0                                      |
+| DR  | fitted | gamma^(t-1) times the cumulative ratio |
+| DRL | fitted | marginal ratio                         |
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from torchtzmg.config import Estimator
+from torchtzmg.data.logs import Logs
+from torchtzmg.nuisances.bundle import Fitted
+from torchtzmg.nuisances.ratios import leaving
+
+USES_Q = ("dm", "dr", "drl")
+CUMULATIVE = ("is", "dr")
+
+
+@dataclass(frozen=True)
+class Scored:
+    scores: np.ndarray  # per episode; their mean is the estimate
+    weights: np.ndarray  # per row
+    clipped: float  # the share of rows
+
+
+def episode_scores(logs: Logs, start_values: np.ndarray | float, weights: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+    return start_values + logs.per_episode(weights * residuals)
+
+
+def running_sum(logs: Logs, values: np.ndarray) -> np.ndarray:
+    """Cumulative sums within episodes. Each start cancels the episode before, so rounding error does not build up."""
+    restarted = values.copy()
+    restarted[logs.first_rows[1:]] -= logs.per_episode(values)[:-1]
+    return np.cumsum(restarted)
+
+
+def cumulative_ratio(logs: Logs, step_ratio: np.ndarray, clip: float) -> np.ndarray:
+    """The product of one-step ratios so far, formed in logarithms and capped at `clip`."""
+    never = step_ratio == 0
+    total = running_sum(logs, np.log(step_ratio + never))
+    ratio = np.where(total >= np.log(clip), clip, np.exp(np.minimum(total, np.log(clip))))
+    return ratio * (running_sum(logs, never.astype(np.int64)) == 0) if never.any() else ratio
+
+
+def step_means(logs: Logs, values: np.ndarray) -> np.ndarray:
+    """The mean over all episodes at each step. One that is over keeps its last value."""
+    steps = logs.lengths.max()
+    finished = np.bincount(logs.lengths, values[logs.last_rows], steps + 1).cumsum()[:steps]
+    return (np.bincount(logs.step, values, steps) + finished) / logs.n_episodes
+
+
+def score(fitted: Fitted, estimator: Estimator, self_normalise: bool = False, clip: float = 1e9) -> Scored:
+    sample, logs = fitted.sample, fitted.sample.logs
+    if estimator in CUMULATIVE:
+        ratio = cumulative_ratio(logs, fitted.step_ratio, clip)
+        means = step_means(logs, ratio).clip(1e-300) if self_normalise else 1.0
+        weights = ratio * (sample.gamma ** np.arange(logs.lengths.max()) / means)[logs.step]
+    elif estimator == "dm":
+        weights = ratio = np.zeros(len(logs))
+    else:
+        weights = ratio = np.minimum(fitted.marginal_ratio, clip)
+        if self_normalise:
+            weights = ratio * logs.n_episodes / max(ratio @ leaving(sample), 1e-300)
+    if estimator in USES_Q:
+        starts = fitted.values[sample.fold[logs.first_rows] % len(fitted.values), sample.state[logs.first_rows]]
+        scores = episode_scores(logs, starts, weights, fitted.residuals)
+    else:
+        scores = episode_scores(logs, 0.0, weights, logs.reward)
+    return Scored(scores, weights, float(np.mean(ratio >= clip)))

@@ -1,0 +1,1 @@
+"""What needs a simulator: tournaments and trained best responses."""

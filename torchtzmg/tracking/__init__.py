@@ -1,0 +1,1 @@
+"""Run folders, checkpoints, TensorBoard and reports."""

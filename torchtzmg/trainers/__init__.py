@@ -1,0 +1,1 @@
+"""Learners. Each advances one round at a time and has a state_dict."""

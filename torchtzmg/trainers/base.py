@@ -1,0 +1,57 @@
+"""What every trainer offers."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+from torchtzmg.config import TrainConfig
+from torchtzmg.data.sample import Sample
+from torchtzmg.models.networks import seeded
+from torchtzmg.models.profiles import Profile
+
+Metrics = dict[str, float]  # by TensorBoard tag
+
+
+class Trainer(ABC):
+    """Advances a round at a time. A round's draws depend on the seed and its number alone, so resuming is exact."""
+
+    usual_rounds = 1
+
+    def __init__(self, sample: Sample, config: TrainConfig) -> None:
+        self.sample, self.config = sample, config
+        self.rounds, self.round = config.rounds or self.usual_rounds, 0
+        self.warnings: list[str] = []
+
+    def step(self) -> Metrics:
+        with seeded(self.config.seed, 100, self.round):
+            metrics = self._step()
+        self.round += 1
+        return metrics
+
+    def train(self) -> Profile:
+        """Run the remaining rounds."""
+        while self.round < self.rounds:
+            self.step()
+        return self.profile
+
+    def conclude(self) -> Metrics:
+        """Figures that are worked out once, after the last round."""
+        return {}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"round": self.round} | {name: part.state_dict() for name, part in self._parts().items()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.round = state["round"]
+        for name, part in self._parts().items():
+            part.load_state_dict(state[name])
+
+    @property
+    @abstractmethod
+    def profile(self) -> Profile: ...
+
+    @abstractmethod
+    def _step(self) -> Metrics: ...
+
+    @abstractmethod
+    def _parts(self) -> dict[str, Any]:
+        """Whatever changes from round to round, each with a state_dict."""
