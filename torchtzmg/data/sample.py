@@ -1,6 +1,6 @@
 """Logs prepared for learning: rows indexed by state, under a discount and a horizon, in folds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -77,6 +77,19 @@ class Sample:
         """Whether most rows are at a state that another episode visits too, so that tables say something."""
         visits = np.unique(self.state * self.logs.n_episodes + self.logs.episode) // self.logs.n_episodes
         return bool((np.bincount(visits)[self.state] > 1).mean() > 0.6)
+
+    @cached_property
+    def logged(self) -> np.ndarray:
+        """Which states the logs show. The others were added by `with_states`."""
+        return np.isin(np.arange(len(self.states)), np.concatenate([self.state, self.next_state]))
+
+    def with_states(self, rows: np.ndarray) -> "Sample":
+        """With more states, given like `States.rows`, that no row visits."""
+        rows, width = np.vstack([self.states.rows, rows]), self.states.obs.shape[1]
+        step = None if self.horizon is None else rows[:, width].astype(np.int64)
+        states, which = States(self.states.schema, rows[:, :width], None, step).distinct()
+        next_state = np.where(self.next_state >= 0, which[self.next_state], -1)
+        return replace(self, states=states, state=which[self.state], next_state=next_state)
 
     def by_cell(self, values: np.ndarray) -> np.ndarray:
         """Sum rows into `[S, A1, A2]`."""

@@ -2,7 +2,10 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from torchtzmg.envs.game import Game
+from torchtzmg.exact.efficiency import efficiency_bound
 from torchtzmg.models.profile_tables import TableProfile
 from torchtzmg.models.profiles import Profile
 
@@ -32,3 +35,19 @@ def exact_score(game: Game, profile: Profile, gamma: float, horizon: int | None 
 def equilibrium_profile(game: Game, gamma: float, horizon: int | None = None) -> TableProfile:
     states, table = game.tabulated.table(gamma, horizon)
     return TableProfile(states, table.equilibrium())
+
+
+def value_error_bound(
+    game: Game, target: Profile, logging: Profile, gamma: float | None = None, horizon: int | None = None
+) -> float:
+    """The efficiency bound as a standard error for one logged game. Divide by the square root of their number."""
+    tabulated, gamma = game.tabulated, game.gamma if gamma is None else gamma
+    states, table = tabulated.table(gamma, horizon)
+    policies = target.on(states, "the game")
+    values = table.values(policies).reshape(horizon or 1, -1)
+    following = values if horizon is None else np.vstack([values[1:], np.zeros_like(values[:1])])
+    outcomes = tabulated.reward + gamma * np.pad(following, ((0, 0), (0, 1)))[:, tabulated.next_state]
+    cells = tabulated.states.legal_pairs.size
+    mean, square = (np.array([np.bincount(tabulated.cell, tabulated.prob * o**n, cells) for o in outcomes]) for n in (1, 2))
+    variance = np.where(square - mean**2 > 1e-12 * square, square - mean**2, 0.0).reshape(table.reward.shape)
+    return efficiency_bound(table, policies, logging.on(states, "the game"), variance, horizon or game.max_steps) ** 0.5

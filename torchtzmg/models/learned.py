@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -105,10 +104,6 @@ class LearnedProfile(Profile):
         if self.components:
             raise InputError("A mixture cannot be exported. Export its components, or write its table with predict.")
         export_profile(self.schema, self.module, self.horizon, Path(path))
-
-    def description(self) -> dict[str, Any]:
-        encoder = self.module.encoder
-        return {"widths": self.module.widths, "encoder": encoder and encoder.layout, "masked": self.needs_masks}
 
 
 def mixed(logits: Pair, basis: Pair) -> Pair:

@@ -6,6 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 import torch
+from threadpoolctl import threadpool_limits
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -96,6 +97,18 @@ def seeded(*key: int) -> Iterator[None]:
     with torch.random.fork_rng(devices=range(torch.cuda.device_count())):
         torch.manual_seed(seed)
         yield
+
+
+@contextmanager
+def one_thread(wanted: bool = True) -> Iterator[None]:
+    """Our networks are too small to gain from threads, and on a busy machine waiting threads slow them tenfold."""
+    before = torch.get_num_threads()
+    with threadpool_limits(1 if wanted else None, user_api="blas"):
+        torch.set_num_threads(1 if wanted else before)
+        try:
+            yield
+        finally:
+            torch.set_num_threads(before)
 
 
 def pick_device(name: str) -> torch.device:

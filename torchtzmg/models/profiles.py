@@ -63,6 +63,14 @@ class Profile(ABC):
             raise InputError(f"act takes one observation, not {len(first)}. Use probs for a batch.")
         return self.schema.actions[0][sample_rows(first, rng)[0]], self.schema.actions[1][sample_rows(second, rng)[0]]
 
+    def controls(self, states: States, noise: np.ndarray) -> np.ndarray:
+        """Continuous actions, `[S, draws, controls]`, made from standard normal noise of that shape."""
+        raise InputError("The logs have continuous actions, and this profile does not.")
+
+    def draw(self, rng: Any = None) -> "Profile":
+        """The profile to play one episode with: this one, unless it is a mixed iterate."""
+        return self
+
     def read(self, obs: Any, legal: Any = None, step: Any = None) -> States:
         states = read_states(self.schema, obs, legal, step, self.horizon)
         if self.needs_masks and states.masks is None:
@@ -152,6 +160,14 @@ class CallableProfile(Profile):
         second = self._as_probabilities(answer[1], states, 1) if len(answer) == 2 else states.uniform()[1]
         return checked((first, second), states)
 
+    def controls(self, states: States, noise: np.ndarray) -> np.ndarray:
+        """With continuous actions the function returns the actions themselves. It may draw them at random."""
+        policy = self._policy if callable(self._policy) else self._policy[0]
+        drawn = np.stack([np.asarray(_call(policy, states, None), dtype=float) for _ in range(noise.shape[1])], axis=1)
+        if drawn.size != noise.size or not np.isfinite(drawn).all():
+            raise InputError(f"The policy must return finite actions of shape {noise[:, 0].shape}.")
+        return drawn.reshape(noise.shape)
+
     def _as_probabilities(self, answer: Any, states: States, player: int) -> np.ndarray:
         probs = np.asarray(answer.detach().cpu() if hasattr(answer, "detach") else answer, dtype=float)
         shape = (len(states), self.schema.n_actions[player])
@@ -177,3 +193,37 @@ def _call(policy: Callable[..., Any], states: States, legal: Any) -> Any:
         columns = states.schema.obs_columns(states.obs).values()
         return policy(np.array([column.to_list() for column in columns], dtype=object).T, **extras)
     return policy(states.obs.reshape(len(states), *states.schema.shape).copy(), **extras)
+
+
+class BlendedProfile(Profile):
+    """Each player's policy is a weighted average of that player's policies in other profiles."""
+
+    def __init__(self, schema: Schema, first: Sequence[tuple[float, Profile]], second: Sequence[tuple[float, Profile]]) -> None:
+        self.schema, self._parts = schema, (first, second)
+        self.horizon = max((part.horizon or 0 for _, part in (*first, *second)), default=0) or None
+        if any(not np.isclose(sum(weight for weight, _ in own), 1) for own in self._parts):
+            raise InputError("Each player's weights must sum to 1.")
+
+    def at(self, states: States) -> Pair:
+        first, second = (np.sum([w * part.on(states)[p] for w, part in own], axis=0) for p, own in enumerate(self._parts))
+        return first, second
+
+
+class EpisodeMixture(Profile):
+    """Several profiles, of which one is drawn for each episode."""
+
+    def __init__(self, members: Sequence[Profile]) -> None:
+        self.members, self.schema = members, members[0].schema
+        self.gamma, self.horizon = members[0].gamma, members[0].horizon
+
+    def draw(self, rng: Any = None) -> Profile:
+        return self.members[np.random.default_rng(rng).integers(len(self.members))]
+
+    def read(self, obs: Any, legal: Any = None, step: Any = None) -> States:
+        raise InputError(
+            "This profile is a mixed iterate, which has no single policy at a state. Call profile.draw() at the start "
+            "of each episode, or use each of profile.members."
+        )
+
+    def at(self, states: States) -> Pair:
+        return self.probs(states)

@@ -1,6 +1,7 @@
 """The nuisances of one sample, chosen and fitted together."""
 
-from dataclasses import dataclass
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +12,7 @@ from torchtzmg.data.sample import Sample
 from torchtzmg.data.schema import Pair
 from torchtzmg.errors import InputError
 from torchtzmg.exact.tables import state_values
-from torchtzmg.models.networks import Factory, seeded
+from torchtzmg.models.networks import Factory, one_thread, seeded
 from torchtzmg.nuisances.behaviour import Behaviour
 from torchtzmg.nuisances.dynamics import Dynamics, fit_dynamics
 from torchtzmg.nuisances.outcomes import Outcomes
@@ -27,6 +28,15 @@ class Networks:
     ratio_network: Factory | None = None
     behaviour_network: Factory | None = None
     policy_network: Factory | None = None
+
+    @classmethod
+    def taken_from(cls, settings: dict[str, Any]) -> "Networks":
+        """Remove the factories from a function's keywords."""
+        return cls(**{field.name: settings.pop(field.name, None) for field in fields(cls)})
+
+    def threads(self) -> AbstractContextManager[None]:
+        """A user's networks may be large, so they keep the user's thread settings."""
+        return one_thread(all(factory is None for factory in vars(self).values()))
 
     def refuse_unused(self, user: str, *used: str) -> None:
         for role, factory in vars(self).items():

@@ -1,6 +1,7 @@
 """The one training loop. Member k of a network sees no episode of fold k."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from copy import deepcopy
 from typing import Any
 
@@ -22,6 +23,17 @@ def training_weights(fold: np.ndarray, n_folds: int, weights: np.ndarray | float
     return (fold != np.arange(n_folds)[:, None]) * weights
 
 
+@contextmanager
+def _without_denormals() -> Iterator[None]:
+    """Weights that decay toward zero pass through numbers that processors multiply a hundred times slower."""
+    was_on = bool(torch.tensor(1e-30) * 1e-10 == 0)
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(was_on)
+
+
 class Fitter:
     """A network with its optimiser."""
 
@@ -32,6 +44,7 @@ class Fitter:
         others = [p for p in parameters if not any(p is matrix for matrix in matrices)]
         self.optimiser = Adam([(matrices, decay), (others, 0.0)])
 
+    @_without_denormals()
     def fit(
         self, loss: Loss, weights: np.ndarray, steps: int, rate: float, anneal: bool = False, held_out: np.ndarray | None = None, checks: int = 12
     ) -> None:

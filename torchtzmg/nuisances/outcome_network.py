@@ -37,8 +37,9 @@ class OutcomeNetwork:
         self._states, self._factors = self._tensor(np.hstack(groups)), self._tensor(outcomes.factors())
         self._actions = [self._tensor(_action_features(labels)) for labels in sample.states.schema.actions]
         self._groups = self._tensor(np.repeat(np.eye(len(groups)), [group.shape[1] for group in groups], axis=1))
-        # Only changes that lead to a logged state are candidates: that teaches walls and other limits at no cost.
-        self._offsets = self._tensor(np.pad(self._successors < 0, ((0, 0), (0, len(outcomes.ending_rewards)))) * _IMPOSSIBLE)
+        # Only changes that lead to a state of the sample are candidates: that teaches walls and other limits at no cost.
+        offsets = np.where(self._successors < 0, _IMPOSSIBLE, T.get("pen",2.5) * (sample.logged[self._successors] - 1.0))
+        self._offsets = self._tensor(np.pad(offsets, ((0, 0), (0, len(outcomes.ending_rewards)))))
         along = sample.logs.reward[sample.next_state >= 0]
         self._reward_mean, self._reward_spread = (along.mean(), along.std()) if len(along) else (0.0, 0.0)
         inputs = self._states.shape[1] + sum(actions.shape[1] for actions in self._actions)

@@ -22,10 +22,12 @@ class Coordinates:
 
     values: np.ndarray
     ordered: np.ndarray  # per column; False for categories
+    sources: list[slice]  # per column: which of `States.rows` it stands for
 
     @classmethod
     def of(cls, states: States) -> "Coordinates":
         rows, columns, ordered, column = states.rows, [np.zeros(len(states), dtype=int)], [False], 0
+        sources = [slice(0)]
         categorical = np.pad(states.schema.categorical, (0, 1))
         flag = ((rows == 0) | (rows == 1)).all(0) & ~categorical[: rows.shape[1]]
         while column < rows.shape[1]:
@@ -35,9 +37,17 @@ class Coordinates:
             if len(levels) > 1:
                 columns.append(rank)
                 ordered.append(not categorical[column])
+                sources.append(slice(column, column + width))
             column += width
         varying = slice(len(columns) > 1, None)
-        return cls(np.column_stack(columns[varying]), np.array(ordered[varying]))
+        return cls(np.column_stack(columns[varying]), np.array(ordered[varying]), sources[varying])
+
+    def rows_of(self, values: np.ndarray, states: States) -> np.ndarray:
+        """The inverse, for new combinations of the values that `states` showed."""
+        rows = np.tile(states.rows[0], (len(values), 1))
+        for known, wanted, source in zip(self.values.T, values.T, self.sources, strict=True):
+            rows[:, source] = states.rows[np.unique(known, return_index=True)[1][wanted], source]
+        return rows
 
     def features(self) -> list[np.ndarray]:
         """Groups of network inputs: one per column, and one per pair of like columns for how they compare."""
@@ -99,9 +109,31 @@ class Outcomes:
         blocks = np.array_split(kept, 1 + kept.size * len(self.changes) // 2_000_000)
         return np.vstack([find_keys(row_keys(block[:, None] + self.changes), keys) for block in blocks])
 
+    def neighbours(self, states: States, most: int) -> np.ndarray:
+        """Rows of unlogged states that a logged change could reach from a logged state, likeliest first."""
+        values = self.coordinates.values
+        state, change = np.nonzero(self.successors() < 0)
+        reached = values[state] * self.coordinates.ordered + self.changes[change]
+        inside = ((reached >= 0) & (reached <= values.max(0))).all(1)
+        _, first, which = np.unique(row_keys(reached[inside]), return_index=True, return_inverse=True)
+        support = np.bincount(which, np.bincount(self.of_row)[change[inside]])
+        return self.coordinates.rows_of(reached[inside][first[np.argsort(-support, kind="stable")[:most]]], states)
+
     def factors(self) -> np.ndarray:
         """`[factors, outcomes]`. An outcome's logit sums one per column's change, and one of its own."""
         endings = len(self.ending_rewards)
         per_column = [np.pad(np.unique(column)[:, None] == column, ((0, 0), (0, endings))) for column in self.changes.T]
         own = np.eye(len(self)) if len(self) <= _MOST_JOINT_OUTCOMES else np.eye(endings, len(self), len(self.changes))
         return np.vstack([*per_column, own])
+
+
+def with_neighbours(sample: Sample) -> Sample:
+    """Add states that the logs came close to. A best response goes there, so a model has to as well.
+
+    Under masks none are added, since nothing says what would be legal in them.
+    """
+    states = sample.states
+    if states.masks is not None or not sample.states_recur or not (outcomes := Outcomes.of(sample)).affordable(states):
+        return sample
+    room = _MOST_PREDICTIONS // (len(outcomes) * max(8, states.legal_pairs[0].size)) - len(states)
+    return sample.with_states(outcomes.neighbours(states, min(len(states), room)))

@@ -33,7 +33,8 @@ def sum_to_go(terms: np.ndarray, carry: np.ndarray) -> np.ndarray:
 class Follower:
     """A nuisance that depends on the policies, which come as `[folds or 1, S, A]`."""
 
-    settled = True
+    instant = True  # whether one call reaches the answer
+    settled = True  # whether the last final call converged
 
     def follow(self, policies: Pair, final: bool) -> np.ndarray:
         """Move toward the policies; all the way if `final`."""
@@ -71,6 +72,8 @@ class ModelQ(Follower):
 class NetworkQ(Follower):
     """Fitted Q evaluation with a squared loss, on Retrace targets, or on a model's Q where there is a model."""
 
+    instant = False
+
     def __init__(
         self, sample: Sample, config: FitConfig, behaviour: Behaviour | None, factory: Factory | None, teacher: ModelQ | None = None
     ) -> None:
@@ -101,7 +104,6 @@ class NetworkQ(Follower):
     def sweep(self, policies: Pair, rate: float) -> np.ndarray:
         """Fix the targets once, then take many steps toward them."""
         self.regress(self._teacher.follow(policies, False) if self._teacher else self._targets(policies), rate)
-        self.q = self._predict()
         return self.q
 
     def regress(self, targets: np.ndarray, rate: float, steps: int | None = None) -> None:
@@ -120,6 +122,7 @@ class NetworkQ(Follower):
 
         usual = np.clip(len(self._state) / 400, 40, 400)
         self._fitter.fit(loss, self._weights, steps or self._config.steps(T.get("qs",1)*usual), rate)
+        self.q = self._predict()
 
     def _targets(self, policies: Pair) -> np.ndarray:
         sample, targets = self._sample, []

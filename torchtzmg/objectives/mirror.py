@@ -5,6 +5,7 @@ import numpy as np
 from torchtzmg.data.schema import Pair
 
 ILLEGAL = -1e4  # a logit whose probability is exactly 0
+_FLOOR = -25.0  # from here a legal action can still come back
 _LEAST_PULL = 0.002  # of a game's range: without some pull, mirror steps circle the equilibrium
 
 
@@ -12,8 +13,8 @@ def log_policy(policy: np.ndarray) -> np.ndarray:
     return np.log(policy.clip(1e-12))
 
 
-def mirror_steps(games: np.ndarray, logits: Pair, anchors: Pair, legal: Pair, pull: np.ndarray, steps: int) -> Pair:
-    """Move toward the saddle point of `p1' G p2 - pull * (KL(p1, anchor1) - KL(p2, anchor2))`.
+def mirror_steps(games: np.ndarray, logits: Pair, anchors: Pair, legal: Pair, pulls: Pair, steps: int) -> Pair:
+    """Move toward the saddle point of `p1' G p2 - pull1 * KL(p1, anchor1) + pull2 * KL(p2, anchor2)`.
 
     Each step is `l <- (l + size * (advantage + pull * log anchor)) / (1 + size * pull)`, with the advantage taken
     against a look-ahead of the opponent (extragradient).
@@ -28,24 +29,25 @@ def mirror_steps(games: np.ndarray, logits: Pair, anchors: Pair, legal: Pair, pu
     interplay = np.abs(allowed * (centred - rows - columns + rows.sum(1, keepdims=True) / counts[0])).max((1, 2))
     flat = span <= 1e-9 * np.abs(games * allowed).max() + 1e-300
     size = np.where(flat, 0.0, 1 / np.maximum(interplay, 0.05 * span).clip(1e-300))
-    decay = np.where(flat, 1.0, size * (pull + _LEAST_PULL * span))
-    keep = (1 / (1 + decay)).astype(np.float32)
+    decays = [np.where(flat, 1.0, size * (pull + _LEAST_PULL * span)) for pull in pulls]
+    first_keep, second_keep = ((1 / (1 + decay)).astype(np.float32) for decay in decays)
     # States run along the last axis, so that every operation is one long vector.
-    scaled = np.ascontiguousarray(centred.transpose(1, 2, 0) * (size * keep), dtype=np.float32)
+    scaled = np.ascontiguousarray(centred.transpose(1, 2, 0) * size, dtype=np.float32)
     first_base, second_base = (
-        np.ascontiguousarray(np.where(mask.T, decay * keep * log_policy(anchor).T, ILLEGAL), dtype=np.float32)
-        for anchor, mask in zip(anchors, legal, strict=True)
+        np.ascontiguousarray(np.where(mask.T, decay * log_policy(anchor).T, ILLEGAL * (1 + decay)), dtype=np.float32)
+        for anchor, mask, decay in zip(anchors, legal, decays, strict=True)
     )
-    first, second = (np.ascontiguousarray(np.where(m, own, 0.0).T, dtype=np.float32) for own, m in zip(logits, legal, strict=True))
+    first, second = (np.ascontiguousarray(np.where(m, own, ILLEGAL).T, dtype=np.float32) for own, m in zip(logits, legal, strict=True))
+    floors = [np.ascontiguousarray(np.where(mask.T, _FLOOR, ILLEGAL), dtype=np.float32) for mask in legal]
     for _ in range(steps):
-        first_rest, second_rest = keep * first + first_base, keep * second + second_base
+        first_rest, second_rest = first + first_base, second + second_base
         for _ in range(2):
             first, second = (
-                first_rest + np.einsum("ijs,js->is", scaled, _softmax(np.where(legal[1].T, second, ILLEGAL))),
-                second_rest - np.einsum("ijs,is->js", scaled, _softmax(np.where(legal[0].T, first, ILLEGAL))),
+                first_keep * (first_rest + np.einsum("ijs,js->is", scaled, _softmax(second))),
+                second_keep * (second_rest - np.einsum("ijs,is->js", scaled, _softmax(first))),
             )
-        first, second = ((own - own.max(0)).clip(-30) for own in (first, second))
-    return first.T.astype(float), second.T.astype(float)
+        first, second = (np.maximum(own - own.max(0), floor) for own, floor in zip((first, second), floors, strict=True))
+    return first.T.clip(_FLOOR).astype(float), second.T.clip(_FLOOR).astype(float)
 
 
 def _softmax(logits: np.ndarray) -> np.ndarray:

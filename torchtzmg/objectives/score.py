@@ -26,6 +26,7 @@ CUMULATIVE = ("is", "dr")
 class Scored:
     scores: np.ndarray  # per episode; their mean is the estimate
     weights: np.ndarray  # per row
+    ratio: np.ndarray  # the weights before discounting and normalising
     clipped: float  # the share of rows
 
 
@@ -72,4 +73,4 @@ def score(fitted: Fitted, estimator: Estimator, self_normalise: bool = False, cl
         scores = episode_scores(logs, starts, weights, fitted.residuals)
     else:
         scores = episode_scores(logs, 0.0, weights, logs.reward)
-    return Scored(scores, weights, float(np.mean(ratio >= clip)))
+    return Scored(scores, weights, ratio, float(np.mean(ratio >= clip)))

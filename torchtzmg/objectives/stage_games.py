@@ -17,6 +17,7 @@ from torchtzmg.nuisances.bundle import Fitted, Nuisances
 from torchtzmg.nuisances.q_functions import sum_to_go
 from torchtzmg.objectives.score import CUMULATIVE, USES_Q, cumulative_ratio
 
+import os; T=eval("dict(%s)"%os.environ.get("T",""))
 _MOST_REGIONS = 512
 
 
@@ -111,10 +112,12 @@ def _shrinkage(cells: np.ndarray, residuals: np.ndarray, total: np.ndarray, rows
     return min(cap, max(noise, 0.0) / signal) if signal > 0 else cap
 
 
-def uncertainty(fitted: Fitted) -> np.ndarray:
-    """How far the folds disagree, at each state, about what the actions are worth relative to each other."""
+def pull_toward_clone(fitted: Fitted) -> np.ndarray:
+    """The weight of each state's KL term: how far the folds disagree there about which moves are better."""
     sample, dynamics = fitted.sample, fitted.nuisances.dynamics
     q = np.stack([table.backup(fitted.values.mean(0)) for table in dynamics.tables]) if dynamics else fitted.q
     uniform = sample.states.uniform()
     relative = q - state_values(q, uniform)[..., None, None]
-    return np.sqrt(state_values(relative.var(0), uniform))
+    doubt = np.sqrt(state_values(relative.var(0), uniform))
+    # Five folds can agree by chance, so every state gets some of the typical doubt.
+    return T.get("c",1) * doubt + T.get("c0",.3) * np.average(doubt, weights=sample.state_counts)

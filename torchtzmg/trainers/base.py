@@ -31,6 +31,9 @@ class Trainer(ABC):
         """Run the remaining rounds."""
         while self.round < self.rounds:
             self.step()
+        return self.finished_profile()
+
+    def finished_profile(self) -> Profile:
         return self.profile
 
     def conclude(self) -> Metrics:

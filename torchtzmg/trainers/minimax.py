@@ -15,7 +15,7 @@ from torchtzmg.objectives.mirror import log_policy, mirror_steps
 from torchtzmg.objectives.mixture_search import MixtureSearch, corners_and_centre
 from torchtzmg.objectives.policy_class import Components, PolicyClass
 from torchtzmg.objectives.score import score
-from torchtzmg.objectives.stage_games import StageGames, uncertainty
+from torchtzmg.objectives.stage_games import StageGames, pull_toward_clone
 from torchtzmg.trainers.base import Metrics, Trainer
 
 import os; T=eval("dict(%s)"%os.environ.get("T",""))
@@ -47,18 +47,12 @@ class MinimaxTrainer(Trainer):
         if self._search:
             self._search_weights(self._search)
         else:
-            exact = self._class.remembers
+            exact, pull = self._class.remembers, self.config.caution * pull_toward_clone(fitted)
             games = self._class.over_choices(self._games(fitted))
-            targets = mirror_steps(games, logits, self._anchors, self._class.legal, self._pull(fitted), T.get("ms",25) if exact else T.get("msn",5))
+            targets = mirror_steps(games, logits, self._anchors, self._class.legal, (pull, pull), T.get("ms",25) if exact else T.get("msn",5))
             pace = min(1, 2.05 - 2 * (self.round + 1) / self.rounds)
             self._class.fit(targets, fitted.visits.mean(0), 25 if exact else 80, pace)
         return self._metrics(fitted) | policy_metrics(fitted.policies, self._class.policies(self._class.logits()), self.sample.state_counts)
-
-    def _pull(self, fitted: Fitted) -> np.ndarray:
-        """Toward the logged players, at each state as strongly as the folds disagree there."""
-        doubt = uncertainty(fitted)
-        typical = np.average(doubt, weights=self.sample.state_counts)
-        return self.config.caution * (T.get("c",0.3) * doubt + T.get("c0",0.3) * typical)
 
     def _search_weights(self, search: MixtureSearch) -> None:
         def everywhere(first: np.ndarray, second: np.ndarray) -> Pair:

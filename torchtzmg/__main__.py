@@ -1,0 +1,3 @@
+from torchtzmg.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The functions that `import torchtzmg` offers. They join the layers below."""

@@ -1,0 +1,140 @@
+"""Value and exploitability from logs."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from torchtzmg.api.profiles import as_components, as_profile, discounting
+from torchtzmg.config import ESTIMATORS, Estimator, EvaluateConfig, ExploitConfig, make_config
+from torchtzmg.data.logs import Logs
+from torchtzmg.data.provenance import fingerprints, seen_in_training
+from torchtzmg.data.reading import load_logs
+from torchtzmg.data.sample import Sample, make_sample
+from torchtzmg.errors import InputError
+from torchtzmg.estimators.exploitability import Exploitability, ExploitabilityEstimator
+from torchtzmg.estimators.results import Estimate, Results
+from torchtzmg.estimators.value import estimate_values
+from torchtzmg.estimators.value_interval import value_interval
+from torchtzmg.models.networks import Factory, seeded
+from torchtzmg.models.profiles import Profile
+from torchtzmg.nuisances.bundle import Networks, fit_nuisances
+from torchtzmg.tracking.run_folder import RunFolder
+from torchtzmg.tracking.stored_profiles import store_profile
+
+Config = TypeVar("Config", bound=EvaluateConfig)
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison:
+    values: dict[str, Results[Estimate]]
+    differences: dict[str, Results[Estimate]]  # each later profile less the first, paired by episode
+
+    def __repr__(self) -> str:
+        return "\n\n".join(f"{name}\n{results}" for name, results in (self.values | self.differences).items())
+
+
+def evaluate(logs: Any, profile: Any, estimator: str | Sequence[str] = ESTIMATORS, **settings: Any) -> Results[Estimate]:
+    """The profile's value under each estimator, with intervals.
+
+    Args:
+        profile: a profile, a run, a path, "uniform", or a function from observations to both players' probabilities.
+        estimator: any of "is", "mis", "dm", "dr", "drl" and "bilevel".
+        settings: fields of `EvaluateConfig`, and the factories `q_network`, `ratio_network` and `behaviour_network`.
+    """
+    return compare(logs, {"": profile}, estimator, **settings).values[""]
+
+
+def compare(logs: Any, profiles: Mapping[str, Any], estimator: str | Sequence[str] = "drl", **settings: Any) -> Comparison:
+    """`evaluate` for several profiles on the same episodes and folds, with paired differences from the first."""
+    networks, names = Networks.taken_from(settings), _estimators(estimator, "bilevel")
+    networks.refuse_unused("evaluate", "q_network", "ratio_network", "behaviour_network")
+    sample, loaded, config, notes = _prepare(logs, list(profiles.values()), make_config(EvaluateConfig, settings))
+    scored: list[Estimator] = [name for name in names if name in ESTIMATORS]
+    estimates: list[dict[str, Estimate]] = [{} for _ in loaded]
+    if scored:
+        policies = [profile.on(sample.states) for profile in loaded]
+        with seeded(config.seed, 5), networks.threads():
+            nuisances = fit_nuisances(sample, config, networks)
+            notes += nuisances.behaviour.notes
+            estimates = [estimate_values(nuisances.follow(own, final=True), scored, config) for own in policies]
+    if "bilevel" in names:
+        for own, profile in zip(estimates, loaded, strict=True):
+            with networks.threads():
+                own["bilevel"] = value_interval(sample, profile, config, networks)
+    values = {name: Results(own, tuple(notes)) for name, own in zip(profiles, estimates, strict=True)}
+    (first, baseline), *others = values.items()
+    return Comparison(values, {f"{name} - {first}": results - baseline for name, results in others})
+
+
+def exploitability(
+    logs: Any,
+    profile: Any,
+    estimator: str | Sequence[str] = "drl",
+    *,
+    components: Sequence[Any] = (),
+    out: str | Path | None = None,
+    **settings: Any,
+) -> Results[Exploitability]:
+    """How much best responses to the profile would gain, from logs alone.
+
+    Args:
+        components: the profiles to mix, for the policy classes "mixture" and "state-mixture".
+        out: a new folder for the last estimator's responses, as the profiles `best_response_1` and `best_response_2`.
+        settings: fields of `ExploitConfig`, and any of the four network factories.
+    """
+    networks, names = Networks.taken_from(settings), _estimators(estimator)
+    folders = [RunFolder(Path(out, f"best_response_{player}")) for player in (1, 2)] if out else []
+    for folder in folders:
+        folder.check_available(resume=False)
+    if networks.policy_network:
+        settings.setdefault("policy_class", "network")
+    sample, (loaded,), config, notes = _prepare(logs, [profile], make_config(ExploitConfig, settings))
+    parts, policies = as_components(components, sample.logs.schema), loaded.on(sample.states)
+    with seeded(config.seed, 6), networks.threads():
+        nuisances = fit_nuisances(sample, config, networks)
+        search = ExploitabilityEstimator(nuisances, policies, config, networks.policy_network, parts)
+        found = {name: search.estimate(name) for name in names}
+        for folder, response in zip(folders, found[names[-1]].responses() if folders else (), strict=True):
+            with folder.opened({"config": vars(config)}, resume=False):
+                folder.save_profile(store_profile(response), fingerprints(sample.logs))
+    return Results(found, (*notes, *nuisances.behaviour.notes))
+
+
+def _estimators(given: str | Sequence[str], *more: str) -> list[Any]:
+    names = [given] if isinstance(given, str) else list(given)
+    names = list(ESTIMATORS) if names == ["all"] else names
+    if not names or not set(names) <= {*ESTIMATORS, *more}:
+        raise InputError(f"The estimator must be one of {', '.join([*ESTIMATORS, *more])} or all, not {given!r}.")
+    return names
+
+
+def _prepare(source: Any, given: list[Any], config: Config) -> tuple[Sample, list[Profile], Config, list[str]]:
+    logs, notes = load_logs(source), []
+    profiles = [as_profile(each, logs.schema) for each in given]
+    seen = np.zeros(logs.n_episodes, dtype=bool)
+    for profile in profiles:
+        if profile.trained_on is not None:
+            seen |= seen_in_training(logs, profile.trained_on)
+    if seen.any() and config.in_sample:
+        notes.append(f"{seen.sum():,} of these episodes trained the profile, so the results flatter it.")
+    elif seen.all():
+        raise InputError(
+            "All of these episodes trained the profile, so they would flatter it. Use other logs, train with "
+            "--holdout, or pass --in-sample."
+        )
+    elif seen.any():
+        notes.append(f"Left out the {seen.sum():,} episodes that trained the profile; {(~seen).sum():,} remain.")
+        logs = logs.select(~seen)
+    for profile in profiles:
+        logs = logs.with_actions(profile.schema.actions)
+    gamma, horizon = discounting(profiles, config.gamma, config.horizon, one_step_discount(logs))
+    sample = make_sample(logs, gamma, horizon, config.folds, config.seed)
+    return sample, profiles, replace(config, gamma=gamma, horizon=horizon), notes
+
+
+def one_step_discount(logs: Logs) -> float | None:
+    """Where every game ends after one step the discount changes nothing, so none need be given."""
+    return 1.0 if logs.terminated.all() and logs.lengths.max() == 1 else None

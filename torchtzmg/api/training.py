@@ -1,0 +1,164 @@
+"""Training, from logs to a run folder."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from torchtzmg import __version__
+from torchtzmg.api.evaluation import evaluate, exploitability, one_step_discount
+from torchtzmg.api.profiles import as_components, discounting
+from torchtzmg.config import FitConfig, TrainConfig, make_config, shared_settings
+from torchtzmg.data.logs import Logs
+from torchtzmg.data.provenance import digest, fingerprints
+from torchtzmg.data.reading import load_logs
+from torchtzmg.data.sample import Sample, make_sample
+from torchtzmg.data.summary import inspect_logs
+from torchtzmg.envs.game import Game
+from torchtzmg.envs.registry import make_game
+from torchtzmg.envs.scoring import exact_score
+from torchtzmg.envs.soccer import Soccer
+from torchtzmg.errors import InputError
+from torchtzmg.estimators.results import Results
+from torchtzmg.models.profiles import Profile
+from torchtzmg.nuisances.bundle import Networks, fit_nuisances
+from torchtzmg.nuisances.outcomes import with_neighbours
+from torchtzmg.objectives.policy_class import Components
+from torchtzmg.tracking.board import Board
+from torchtzmg.tracking.loop import Callback, Round, run_rounds
+from torchtzmg.tracking.run_folder import RunFolder, unused_folder
+from torchtzmg.tracking.stored_profiles import store_profile
+from torchtzmg.trainers.base import Metrics, Trainer
+from torchtzmg.trainers.baselines import BASELINES
+from torchtzmg.trainers.bilevel import bilevel_trainer
+from torchtzmg.trainers.minimax import MinimaxTrainer
+
+
+@dataclass(frozen=True, repr=False)
+class Run:
+    path: Path
+    profile: Profile
+    history: list[Metrics]  # per round, by TensorBoard tag
+    final: Metrics  # worked out once, at the end
+    held_out: dict[str, Results[Any]]  # "value" and "exploitability", with `holdout`
+    warnings: list[str]
+
+    def __repr__(self) -> str:
+        return "\n".join([f"Run({str(self.path)!r}, {len(self.history)} rounds)", *self.warnings])
+
+
+def train(
+    logs: Any,
+    gamma: float | None = None,
+    out: str | Path | None = None,
+    *,
+    resume: bool = False,
+    game: str | Game | None = None,
+    components: Sequence[Any] = (),
+    callbacks: Sequence[Callback] = (),
+    progress: bool = True,
+    detection: Callable[..., Any] | None = None,
+    **settings: Any,
+) -> Run:
+    """Learn a policy for each player from logs.
+
+    Args:
+        out: the run folder. Default: a new one under `runs/`.
+        resume: carry on with the run in `out`.
+        game: adds exact scores to TensorBoard, and supplies the discount. It has no effect on learning.
+        components: the profiles to mix, for the policy classes "mixture" and "state-mixture".
+        callbacks: each is called with a `Round` after every round.
+        detection: the bi-level method's D, a function of a tensor of ratios. Default: (x - 1) ** 2 / 2.
+        settings: fields of `TrainConfig`, and the factories `q_network`, `ratio_network`, `behaviour_network` and
+            `policy_network`, each `f(input_shape, n_outputs) -> nn.Module`.
+    """
+    networks, config = Networks.taken_from(settings), make_config(TrainConfig, settings | {"gamma": gamma})
+    if resume and out is None:
+        raise InputError("To resume, name the run with --out.")
+    folder = RunFolder(unused_folder(config.method) if out is None else Path(out).expanduser())
+    folder.check_available(resume)
+    logs, rules = load_logs(logs), None if game is None else make_game(game)
+    if resume and folder.in_use() and gamma is None:
+        config = replace(config, gamma=folder.record()["config"]["gamma"])
+    gamma, _ = discounting([], config.gamma, config.horizon, rules.gamma if rules else one_step_discount(logs))
+    config, parts = replace(config, gamma=gamma), as_components(components, logs.schema, rules)
+    kept, held_out = logs.split(config.holdout, config.seed) if config.holdout else (logs, None)
+    sample = make_sample(kept, gamma, config.horizon, config.folds, config.seed)
+    code = {role: f and getattr(f, "__name__", type(f).__name__) for role, f in (vars(networks) | {"detection": detection}).items()}
+    record = {
+        "torchtzmg": __version__,
+        "config": vars(config),
+        "code": code | {"components": [len(own) for own in parts]},
+        "logs": digest(logs),
+        "game": game if isinstance(game, str) else None,
+    }
+    with folder.opened(record, resume), Board(folder.path) as board, networks.threads():
+        trainer = build_trainer(sample, config, networks, parts, detection)
+        watchers = [_exact_scores(rules, trainer.profile, config)] if rules and rules.finite else []
+        history = run_rounds(trainer, folder, board, [*watchers, *callbacks], progress)
+        profile, trained_on = trainer.finished_profile(), fingerprints(kept)
+        folder.save_profile(store_profile(profile, trainer.sample.states), trained_on)
+        profile.trained_on = trained_on
+        run = Run(folder.path, profile, history, trainer.conclude(), {}, list(trainer.warnings))
+        if rules and rules.finite:
+            run.final.update(_exact_metrics(rules, trainer.profile, config) if profile is trainer.profile else {})
+        if held_out is not None:
+            _add_held_out(run, held_out, config, networks)
+        _write_results(run, folder, board, kept, rules)
+    return run
+
+
+def build_trainer(
+    sample: Sample, config: TrainConfig, networks: Networks, components: Components = (), detection: Callable[..., Any] | None = None
+) -> Trainer:
+    if config.method != "minimax" and (components or config.estimator != "drl"):
+        raise InputError(f"Components and the choice of estimator belong to the method 'minimax', not {config.method!r}.")
+    if config.method == "bilevel":
+        return bilevel_trainer(sample, config, networks, detection)
+    if detection is not None:
+        raise InputError("A detection function belongs to the method 'bilevel'.")
+    if config.method in BASELINES:
+        return BASELINES[config.method](sample, config, networks)
+    # Components need not know states that were never logged.
+    if config.nuisances in ("auto", "model") and not components:
+        sample = with_neighbours(sample)
+    return MinimaxTrainer(fit_nuisances(sample, config, networks), config, networks.policy_network, components)
+
+
+def _exact_metrics(game: Game, profile: Profile, config: TrainConfig) -> Metrics:
+    found = exact_score(game, profile, *discounting([], config.gamma, config.horizon, None))
+    return {"exact/exploitability": found.exploitability, "exact/value": found.value}
+
+
+def _exact_scores(game: Game, untrained: Profile, config: TrainConfig) -> Callback:
+    _exact_metrics(game, untrained, config)  # a game that does not fit the logs is refused before training
+
+    def watch(now: Round) -> None:
+        if now.number <= 4 or now.number % 4 == 0:
+            now.metrics.update(_exact_metrics(game, now.profile, config))
+
+    return watch
+
+
+def _add_held_out(run: Run, held_out: Logs, config: TrainConfig, networks: Networks) -> None:
+    settings = shared_settings(config, FitConfig) | vars(networks) | {"policy_network": None}
+    try:
+        run.held_out["value"] = evaluate(held_out, run.profile, "drl", **settings)
+        run.held_out["exploitability"] = exploitability(held_out, run.profile, **settings)
+    except InputError as error:  # the trained profile is worth keeping without these
+        run.warnings.append(f"No estimate from the held-out episodes: {error}")
+    for quantity, results in run.held_out.items():
+        found, tag = results["drl"], f"holdout/{quantity}"
+        run.final.update({tag: found.estimate, f"{tag}_low": found.low, f"{tag}_high": found.high})
+        run.warnings.extend(f"Held-out {quantity}, {warning}" for warning in results.warnings())
+
+
+def _write_results(run: Run, folder: RunFolder, board: Board, logs: Logs, game: Game | None) -> None:
+    held_out = {quantity: results.to_json() for quantity, results in run.held_out.items()}
+    results = {"history": run.history, "final": run.final, "held_out": held_out, "warnings": run.warnings}
+    folder.write_json("results.json", results | {"logs": inspect_logs(logs)})
+    board.scalars({tag: value for tag, value in run.final.items() if tag not in run.history[-1]}, len(run.history))
+    if isinstance(game, Soccer):
+        from torchtzmg.tracking.pitch import pitch_figure
+
+        board.image("pitch/policies", pitch_figure(game, run.profile.draw(0)), len(run.history))

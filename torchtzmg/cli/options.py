@@ -1,0 +1,116 @@
+"""Flags that several commands share. Heavy imports wait until a command runs, so that --help is quick."""
+
+import json
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+from tyro.conf import Positional, UseAppendAction
+
+from torchtzmg.errors import InputError
+
+if TYPE_CHECKING:
+    from torchtzmg.data.logs import Logs
+
+Repeated = UseAppendAction[tuple[str, ...]]
+
+
+def warn(messages: Iterable[str]) -> None:
+    for message in messages:
+        print(f"warning: {message}", file=sys.stderr)
+
+
+def print_fields(fields: dict[str, Any], as_json: bool) -> None:
+    def shown(value: Any) -> str:
+        if isinstance(value, dict):
+            return "; ".join(f"{key}: {shown(item)}" if isinstance(item, dict | list) else f"{key} {shown(item)}" for key, item in value.items())
+        if isinstance(value, list):
+            return ", ".join(map(str, value[:12])) + (", ..." if len(value) > 12 else "") or "none"
+        return f"{value:.6g}" if isinstance(value, float) else "none" if value is None else str(value)
+
+    lines = (f"{name.replace('_', ' '):<28} {shown(value)}" for name, value in fields.items() if name != "warnings")
+    print(json.dumps(fields) if as_json else "\n".join(lines))
+
+
+def column_mapping(pairs: Iterable[str]) -> dict[str, str]:
+    if any("=" not in pair for pair in pairs):
+        raise InputError("Write --column as OURS=YOURS, such as --column reward=points.")
+    return dict(pair.split("=", 1) for pair in pairs)
+
+
+def imported(reference: str | None) -> Any:
+    if reference is None:
+        return None
+    from torchtzmg.envs.registry import import_named
+
+    return import_named(reference)
+
+
+def opened(profile: str, policy_network: str | None) -> Any:
+    """The name as it is, unless loading it takes a factory."""
+    from torchtzmg.api.profiles import load_profile
+
+    return load_profile(profile, imported(policy_network)) if policy_network else profile
+
+
+def opened_each(profiles: Iterable[str], policy_network: str | None) -> dict[str, Any]:
+    """Of several profiles, those that were trained with a network of the user's own get the factory."""
+    names = list(profiles)
+    if not names:
+        raise InputError("Name a profile with --profile.")
+    if policy_network is None or len(names) == 1:
+        return {name: opened(name, policy_network) for name in names}
+    from pathlib import Path
+
+    from torchtzmg.tracking.run_folder import RunFolder
+
+    custom = [n for n in names if Path(n).is_dir() and RunFolder(Path(n)).record().get("code", {}).get("policy_network")]
+    return {name: opened(name, policy_network if name in (custom or names) else None) for name in names}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadsLogs:
+    logs: Positional[str]
+    """CSV, TSV, Parquet (a file or a folder), JSON Lines, NPZ, HDF5, or a Minari folder."""
+    column: Repeated = ()
+    """OURS=YOURS, such as reward=points. Repeat for each column."""
+    categorical: Repeated = ()
+    """An observation column whose numbers are names. Repeat for each."""
+    ends: Literal["terminated", "truncated"] | None = None
+    """What an episode's last row means, where no column says."""
+    actions_1: str | None = None
+    """All of player 1's actions, separated by commas, if some were never played."""
+    actions_2: str | None = None
+    """The same for player 2."""
+
+    def load(self) -> "Logs":
+        from torchtzmg.data.reading import load_logs
+
+        actions = [None if own is None else own.split(",") for own in (self.actions_1, self.actions_2)]
+        return load_logs(self.logs, columns=column_mapping(self.column), categorical=self.categorical, ends=self.ends, actions=actions)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TakesPolicyNetwork:
+    policy_network: str | None = None
+    """module:function that builds your own policy network."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TakesNetworks(TakesPolicyNetwork):
+    q_network: str | None = None
+    """module:function that builds your own Q network."""
+    ratio_network: str | None = None
+    """module:function that builds your own density-ratio network."""
+    behaviour_network: str | None = None
+    """module:function that builds your own behaviour network."""
+
+    def nuisance_factories(self) -> dict[str, Any]:
+        return {role: imported(getattr(self, role)) for role in ("q_network", "ratio_network", "behaviour_network")}
+
+
+@dataclass(frozen=True, kw_only=True)
+class PrintsJson:
+    json: bool = False
+    """Print JSON."""

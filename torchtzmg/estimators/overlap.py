@@ -1,0 +1,84 @@
+"""Whether the logs have been where a profile goes, in numbers and in words."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from torchtzmg.errors import InputError
+from torchtzmg.estimators.intervals import effective_size
+from torchtzmg.exact.tables import joint
+from torchtzmg.nuisances.bundle import Fitted
+from torchtzmg.objectives.score import Scored, step_means
+
+ENOUGH_EPISODES = 30  # below this many effective episodes, a Student interval on weighted scores is too narrow
+
+
+@dataclass(frozen=True)
+class Coverage:
+    unplayed: float  # the profile's share of play on actions that a player never used at all
+    untried: float  # its share on cells without a row, where states recur
+    variance: float  # what guessing those cells adds to the value's variance
+    deterministic: bool  # whether held-out predictions are exact, so that few episodes are enough
+
+
+def refuse_no_overlap(fitted: Fitted) -> None:
+    sample = fitted.sample
+    if not (sample.taken(fitted.policies)[sample.logs.first_rows] > 1e-9).any():
+        raise InputError("No overlap: the profile never plays the first move of any logged game, so the logs cannot value it.")
+
+
+def coverage(fitted: Fitted) -> Coverage:
+    sample, counts = fitted.sample, fitted.sample.cell_counts
+    flow = (fitted.visits[..., None, None] * joint(fitted.policies)).mean(0)
+    total = max(flow.sum(), 1e-300)
+    played = (counts.sum((0, 2)) > 0)[:, None] & (counts.sum((0, 1)) > 0)
+    deterministic = bool(np.abs(fitted.residuals).max() <= 1e-9 * sample.scale)
+    if not sample.states_recur:
+        return Coverage(flow[:, ~played].sum() / total, 0.0, 0.0, deterministic)
+    # Held-out errors on cells with a single row show how well cells with none are guessed.
+    lone = sample.usable & (counts.ravel()[sample.cell] == 1)
+    error = np.mean(fitted.residuals[lone] ** 2) if lone.sum() >= 10 else np.ptp(sample.value_range) ** 2 / 4
+    untried = flow * (counts == 0)
+    shared = (untried * fitted.q).sum((1, 2, 3)).var() * sample.n_folds
+    return Coverage(flow[:, ~played].sum() / total, untried.sum() / total, error * (untried**2).sum() + shared, deterministic)
+
+
+def coverage_problems(found: Coverage, guesses: bool) -> list[str]:
+    """`guesses` says whether the estimator has a Q to fill the gaps with."""
+    if found.unplayed > 0.01:
+        return [f"Poor overlap: {found.unplayed:.0%} of the profile's play uses actions that the logs never show."]
+    if found.untried > (0.25 if guesses else 0.02):
+        return [f"Poor overlap: {found.untried:.0%} of the profile's play is on moves never tried in that state."]
+    return []
+
+
+def weight_problems(fitted: Fitted, scored: Scored, cumulative: bool, exact: bool) -> tuple[float, list[str]]:
+    """The effective sample size, and what is wrong with the weights."""
+    sample, logs = fitted.sample, fitted.sample.logs
+    size = effective_size(logs.per_episode(scored.weights))
+    problems = []
+    if cumulative:
+        ratio = scored.ratio
+        means, squares = step_means(logs, ratio), step_means(logs, ratio**2)
+        # Right ratios average 1 at every step. Where they do not, the episodes that matter are missing.
+        sizes = logs.n_episodes * np.minimum(means, 1) ** 2 / squares.clip(1e-300)
+        mass = np.bincount(logs.step, ratio) / means.clip(1e-300) * sample.gamma ** np.arange(len(means))
+        thin = mass[(sizes < ENOUGH_EPISODES) | (np.abs(means - 1) > 0.5)].sum() / mass.sum()
+        size = min(size, float(np.average(sizes, weights=mass)))
+        if thin > 0.05:
+            problems.append(f"Poor overlap: the effective sample size is {size:.1f} of {logs.n_episodes}, and less in later steps.")
+    if size < ENOUGH_EPISODES and not problems and not exact:
+        problems.append(f"Too little data: the effective sample size is {size:.1f} of {logs.n_episodes} episodes.")
+    if scored.clipped:
+        problems.append(f"{scored.clipped:.1%} of the weights were clipped, which biases the estimate.")
+    return size, problems
+
+
+def cut_off_problems(fitted: Fitted) -> list[str]:
+    """IS has no value function to stand in for the steps after a log is cut."""
+    logs, gamma = fitted.sample.logs, fitted.sample.gamma
+    cut = logs.lengths[~logs.terminated]
+    if (gamma**cut).sum() / logs.n_episodes < 0.005:
+        return []
+    steps = f"{cut.min()}" if cut.min() == cut.max() else f"{cut.min()} to {cut.max()}"
+    return [f"It covers {steps} steps only of the {len(cut)} games that were cut off, and leaves out the rest."]

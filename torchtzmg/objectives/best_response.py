@@ -1,0 +1,85 @@
+"""Best responses to an estimate, within a policy class."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from torchtzmg.config import Estimator, FitConfig
+from torchtzmg.data.schema import Pair
+from torchtzmg.exact.tables import action_values, seated
+from torchtzmg.nuisances.bundle import Fitted, Nuisances
+from torchtzmg.objectives.mirror import log_policy
+from torchtzmg.objectives.mixture_search import MixtureSearch, corners_and_centre
+from torchtzmg.objectives.policy_class import PolicyClass
+from torchtzmg.objectives.score import score
+from torchtzmg.objectives.stage_games import StageGames
+
+_MOST_ITERATIONS = 25
+
+
+@dataclass(frozen=True)
+class Responder:
+    """One player's search. Responses are distributions over the class's choices, `[folds or 1, S, choices]`."""
+
+    nuisances: Nuisances
+    policy_class: PolicyClass
+    profile: Pair
+    player: int
+    config: FitConfig
+
+    def against(self, response: np.ndarray, final: bool = False) -> Fitted:
+        basis = self.policy_class.basis
+        policy = response if basis is None else np.einsum("ksc,sca->ksa", response, basis[self.player])
+        return self.nuisances.follow(seated(policy, self.profile[1 - self.player], self.player), final)
+
+    def per_fold(self) -> np.ndarray:
+        """Each fold's response to its own Q, so that the fold's episodes have no say in it."""
+        if self.policy_class.kind == "mixture":
+            return np.concatenate([self._shared(lambda fitted, k=k: fitted.values[k] @ fitted.sample.start) for k in range(self.config.folds)])  # type: ignore[misc]
+        return self._iterate(lambda fitted: fitted.q)
+
+    def pooled(self, estimator: Estimator, shrink: bool) -> np.ndarray:
+        """The response that maximises the estimate from all episodes."""
+        if self.policy_class.kind == "mixture":
+            return self._shared(lambda fitted: score(fitted, estimator).scores.mean())
+        games = StageGames(self.nuisances, estimator, shrink)
+        return self._iterate(lambda fitted: games(fitted)[None])
+
+    def _iterate(self, games: Callable[[Fitted], np.ndarray]) -> np.ndarray:
+        """Policy iteration. Where Q is a network it lags behind, so each change is taken in part."""
+        basis, legal = self.policy_class.basis, self.policy_class.legal[self.player]
+        response, exact = self.policy_class.uniform()[self.player][None], self.nuisances.q.instant
+        for _ in range(_MOST_ITERATIONS):
+            values = action_values(games(self.against(response)), self.profile[1 - self.player], self.player)
+            values = values if basis is None else np.einsum("ksa,sca->ksc", values, basis[self.player])
+            values = np.where(legal, values, -np.inf)
+            best = values >= values.max(-1, keepdims=True) - 1e-9 * self.nuisances.sample.scale
+            gain = values.max(-1) - (np.where(legal, values, 0) * response).sum(-1)
+            greedy = best / best.sum(-1, keepdims=True)
+            if exact and gain.max() < 1e-4 * self.nuisances.sample.scale:
+                break
+            response = greedy if exact else (response + greedy) / 2
+        return greedy
+
+    def _shared(self, value: Callable[[Fitted], float]) -> np.ndarray:
+        states, width = self.policy_class.legal[self.player].shape
+        search, sign = MixtureSearch(corners_and_centre(width), np.ones((1, 1))), 1 - 2 * self.player
+        rng, final = np.random.default_rng(self.config.seed), not self.nuisances.q.instant
+        for round_index in range(3 * width * (width - 1) + 1):
+            if round_index:
+                search.widen(round_index - 1, rng)
+            search.evaluate(lambda own, _: sign * value(self.against(np.tile(own, (1, states, 1)), final)))
+        return np.tile(search.max_min()[0], (1, states, 1))
+
+    def within_class(self, responses: np.ndarray, fresh_class: Callable[[], PolicyClass]) -> np.ndarray:
+        """The nearest responses that a network can hold, where the class cannot hold every one."""
+        if self.policy_class.kind != "network" or self.policy_class.remembers:
+            return responses
+        held = []
+        for response in responses:
+            network = fresh_class()
+            logits = seated(log_policy(response), log_policy(self.profile[1 - self.player]), self.player)
+            network.fit(logits, steps=600, anneal=True)
+            held.append(network.policies(network.logits())[self.player])
+        return np.array(held)

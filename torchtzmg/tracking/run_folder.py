@@ -1,0 +1,118 @@
+"""A run on disk: its record, its checkpoint and its finished profile."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock, Timeout
+
+from torchtzmg.data.sources import write_atomically
+from torchtzmg.errors import InputError
+from torchtzmg.models.networks import Factory
+from torchtzmg.models.profiles import Profile
+from torchtzmg.tracking.archive import read_archive, write_archive
+from torchtzmg.tracking.stored_profiles import restore_profile
+
+FORMAT_VERSION = 1
+_FREE_TO_CHANGE = ("device",)
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.path / "checkpoint.safetensors"
+
+    @property
+    def weights(self) -> Path:
+        return self.path / "profile.safetensors"
+
+    @contextmanager
+    def opened(self, record: dict[str, Any], resume: bool) -> Iterator[None]:
+        """Hold the folder against other processes. A new run needs an unused one; a resumed run, an equal record."""
+        self.check_available(resume)
+        self.path.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.path / ".lock", timeout=0)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise InputError(f"Another process is training in {self.path}. Wait for it, or stop it.") from None
+        try:
+            self.check_available(resume)
+            fresh = not self.in_use()
+            if fresh:
+                self.write_json("run.json", {"format_version": FORMAT_VERSION, **record})
+            else:
+                self._check_unchanged(json.loads(json.dumps(record)))
+            try:
+                yield
+            except InputError:
+                if fresh and not self.checkpoint.exists():  # a corrected command should find the name free
+                    for entry in [*self.path.glob("events.out.tfevents.*"), self.path / "run.json"]:
+                        entry.unlink()
+                raise
+        finally:
+            lock.release()
+
+    def check_available(self, resume: bool) -> None:
+        if self.path.is_file() or (self.in_use() and not resume):
+            raise InputError(f"{self.path} already exists and is never overwritten. Choose another --out, or pass --resume.")
+
+    def in_use(self) -> bool:
+        return self.path.is_dir() and any(entry.name not in (".lock", ".run.json.partial") for entry in self.path.iterdir())
+
+    def _check_unchanged(self, record: dict[str, Any]) -> None:
+        stored = self.record()
+        if stored["logs"] != record["logs"]:
+            raise InputError(f"The logs differ from those that {self.path} began with. Use those, or start a new run.")
+        before, now = ({**each["config"], **each["code"]} for each in (stored, record))
+        changed = [f"{k} was {before[k]}, now {v}" for k, v in now.items() if before.get(k, v) != v and k not in _FREE_TO_CHANGE]
+        if changed:
+            raise InputError(f"Cannot resume {self.path} with changed settings: {'; '.join(changed)}.")
+
+    def record(self) -> dict[str, Any]:
+        if not (self.path / "run.json").is_file():
+            raise InputError(f"{self.path} is not a run folder: it has no run.json.")
+        record = self.read_json("run.json")
+        if record.get("format_version") != FORMAT_VERSION:
+            raise InputError(
+                f"{self.path} has format version {record.get('format_version')}, and this release reads version "
+                f"{FORMAT_VERSION}. Upgrade torchtzmg."
+            )
+        return record
+
+    def read_json(self, name: str) -> dict[str, Any]:
+        try:
+            return dict(json.loads((self.path / name).read_bytes()))
+        except (ValueError, TypeError) as error:
+            raise InputError(f"{self.path / name} is damaged: {error}") from None
+
+    def write_json(self, name: str, content: dict[str, Any]) -> None:
+        write_atomically(self.path / name, json.dumps(content, indent=1).encode())
+
+    def save_profile(self, stored: dict[str, Any], trained_on: Mapping[str, np.ndarray]) -> None:
+        write_archive(self.weights, {"profile": stored, "trained_on": dict(trained_on)})
+
+    def load_profile(self, policy_network: Factory | None = None) -> Profile:
+        self.record()
+        if not self.weights.exists():
+            raise InputError(f"{self.path} has not finished training. Repeat its train command with --resume.")
+        content = read_archive(self.weights)
+        profile = restore_profile(content["profile"], policy_network)
+        profile.trained_on = {name: keys.numpy() for name, keys in content["trained_on"].items()}
+        return profile
+
+
+def unused_folder(stem: str) -> Path:
+    """`runs/<stem>`, numbered if that is taken."""
+    path, number = Path("runs", stem), 1
+    while path.is_file() or RunFolder(path).in_use():
+        number += 1
+        path = Path("runs", f"{stem}-{number}")
+    return path

@@ -1,0 +1,156 @@
+"""Baselines: cloning, the tabular plug-in, pessimistic Nash value iteration, minimax-Q and fitted minimax-Q."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from torchtzmg.config import TrainConfig
+from torchtzmg.data.sample import Sample
+from torchtzmg.data.schema import Pair
+from torchtzmg.errors import InputError
+from torchtzmg.exact.matrix_games import solve_matrix_games
+from torchtzmg.exact.minimax_q import minimax_q_update
+from torchtzmg.models.learned import LearnedProfile
+from torchtzmg.models.networks import seeded
+from torchtzmg.nuisances.behaviour import Behaviour
+from torchtzmg.nuisances.bundle import Networks
+from torchtzmg.nuisances.dynamics import Counts
+from torchtzmg.nuisances.q_functions import NetworkQ
+from torchtzmg.objectives.policy_class import PolicyClass
+from torchtzmg.trainers.base import Metrics, Trainer
+
+
+class Baseline(Trainer):
+    """Works out a policy for each logged state, then stores it as every other trainer does."""
+
+    factories: tuple[str, ...] = ()
+    needs_recurring_states = True
+
+    def __init__(self, sample: Sample, config: TrainConfig, networks: Networks) -> None:
+        super().__init__(sample, config)
+        networks.refuse_unused(f"The method {config.method!r}", "policy_network", *self.factories)
+        if sample.logs.controls is not None:
+            raise InputError("Continuous actions need --method bilevel.")
+        if self.needs_recurring_states and not sample.states_recur and len(sample.states) > 1000:
+            raise InputError(f"The method {config.method!r} needs states that recur, and these do not.")
+        self._networks = networks
+        self._class = PolicyClass(sample, config, config.policy_class, networks.policy_network)
+
+    @property
+    def profile(self) -> LearnedProfile:
+        return self._class.profile
+
+    def _parts(self) -> dict[str, Any]:
+        return {"policies": self._class}
+
+    def _store(self, policies: Pair) -> None:
+        last = self.round + 1 == self.rounds
+        self._class.fit_policies(policies, 1000 if last else 5)
+
+    def _next_values(self, values: np.ndarray) -> np.ndarray:
+        return self.sample.gamma * np.where(self.sample.next_state >= 0, values[..., self.sample.next_state], 0.0)
+
+
+class Cloning(Baseline):
+    factories = ("behaviour_network",)
+    needs_recurring_states = False
+
+    def _step(self) -> Metrics:
+        behaviour = Behaviour(self.sample, self.config, self._networks.behaviour_network)
+        self._store(behaviour.clone)
+        return {"held_out_loss/behaviour": behaviour.held_out_loss}
+
+
+class TabularPlugIn(Baseline):
+    """The equilibrium of the counted game. An untried move does what its state's other moves did."""
+
+    def _step(self) -> Metrics:
+        counts = Counts.of(self.sample)
+        table = counts.table(self.sample, counts.state_average(self.sample))
+        policies = table.equilibrium(1e-7)
+        self._store(policies)
+        return {"value/plug_in": table.value(policies)}
+
+
+class PessimisticValueIteration(Baseline):
+    """VI-LCB-Game (Yan, Li, Chen and Fan): each player solves the counted game with a penalty against them.
+
+    The penalty is `caution / sqrt(rows)` of the value range's half-width, and values are kept within that range.
+    """
+
+    def _step(self) -> Metrics:
+        sample, (least, most) = self.sample, self.sample.value_range
+        table, rows = Counts.of(sample).table(sample), sample.cell_counts
+        penalty = self.config.caution * (most - least) / 2 / np.sqrt(rows.clip(1e-12))
+        policies, metrics = [], {}
+        for player, name in enumerate(("lower", "upper")):
+            biased = replace(table, reward=table.reward + (2 * player - 1) * penalty)
+            values = biased.fixed_point(lambda q: solve_matrix_games(q.clip(least, most), table.legal).value, 1e-4)
+            policies.append(solve_matrix_games(biased.backup(values).clip(least, most), table.legal)[1 + player])
+            metrics[f"value/{name}"] = float(table.start @ values)
+        self._store((policies[0], policies[1]))
+        return metrics
+
+
+class MinimaxQ(Baseline):
+    """Littman's minimax-Q, replaying the logs: a round is one shuffled pass, with values refreshed between blocks."""
+
+    usual_rounds = 30
+    _blocks = 4
+
+    def __init__(self, sample: Sample, config: TrainConfig, networks: Networks) -> None:
+        super().__init__(sample, config, networks)
+        self._q = np.zeros(sample.shape)
+
+    def _step(self) -> Metrics:
+        sample = self.sample
+        block = np.random.default_rng([self.config.seed, self.round]).integers(self._blocks, size=len(sample.cell))
+        rate = 0.01 ** (self.round / self.rounds)  # from 1 down to 0.01, as Littman decays it
+        for index in range(self._blocks):
+            chosen = sample.usable & (block == index)
+            targets = sample.logs.reward + self._next_values(solve_matrix_games(self._q, sample.states.legal).value)
+            self._q = minimax_q_update(self._q, sample.cell[chosen], targets[chosen], rate)
+        solved = solve_matrix_games(self._q, sample.states.legal)
+        self._store((solved.row, solved.column))
+        return {"value/q": float(solved.value @ sample.start)}
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"q": self._q}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._q = np.asarray(state["q"])
+
+
+class FittedMinimaxQ(Baseline):
+    """Fitted Q iteration with a network per fold and a matrix game at each next state; it plays the mean Q."""
+
+    usual_rounds = 40
+    factories = ("q_network",)
+    needs_recurring_states = False
+
+    def __init__(self, sample: Sample, config: TrainConfig, networks: Networks) -> None:
+        super().__init__(sample, config, networks)
+        with seeded(config.seed, 3):
+            self._q = NetworkQ(sample, config, None, networks.q_network)
+
+    def _step(self) -> Metrics:
+        sample = self.sample
+        targets = sample.logs.reward + self._next_values(solve_matrix_games(self._q.q.mean(0), sample.states.legal).value)
+        self._q.regress(np.tile(targets, (sample.n_folds, 1)), 4e-3 * min(1, 2 - 2 * self.round / self.rounds))
+        solved = solve_matrix_games(self._q.q.mean(0), sample.states.legal)
+        self._store((solved.row, solved.column))
+        return {"value/q": float(solved.value @ sample.start)}
+
+    def _parts(self) -> dict[str, Any]:
+        return super()._parts() | {"q": self._q}
+
+
+BASELINES: dict[str, type[Baseline]] = {
+    "clone": Cloning,
+    "tabular": TabularPlugIn,
+    "vi-lcb": PessimisticValueIteration,
+    "minimax-q": MinimaxQ,
+    "fitted-q": FittedMinimaxQ,
+}

@@ -1,0 +1,225 @@
+"""Zhou's bi-level method: mirror ascent on a pessimistic value, for one player or for each of two."""
+
+from abc import abstractmethod
+from copy import deepcopy
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.special import softmax
+from torch import Tensor, nn
+
+from torchtzmg.config import TrainConfig
+from torchtzmg.data.sample import Sample
+from torchtzmg.data.schema import Pair
+from torchtzmg.errors import InputError
+from torchtzmg.estimators.exploitability_bound import exploitability_bound
+from torchtzmg.exact.tables import seated
+from torchtzmg.models.encoding import Encoder
+from torchtzmg.models.gaussian import GaussianProfile
+from torchtzmg.models.networks import pick_device, seeded
+from torchtzmg.models.profiles import EpisodeMixture, Profile
+from torchtzmg.nuisances.behaviour import Behaviour
+from torchtzmg.nuisances.bundle import Networks, fit_nuisances
+from torchtzmg.nuisances.cross_fit import Fitter
+from torchtzmg.nuisances.outcomes import with_neighbours
+from torchtzmg.objectives.adversarial_critic import AdversarialCritic
+from torchtzmg.objectives.bilevel_loss import LOWER, UPPER, Critic, Detection, Penalty, Play, quadratic
+from torchtzmg.objectives.critics import q_class
+from torchtzmg.objectives.feature_critic import FeatureCritic
+from torchtzmg.objectives.features import Features
+from torchtzmg.objectives.mirror import log_policy, mirror_steps
+from torchtzmg.objectives.policy_class import PolicyClass
+from torchtzmg.objectives.stage_games import pull_toward_clone
+from torchtzmg.objectives.table_critic import ModelCritic, TableCritic
+from torchtzmg.trainers.base import Metrics, Trainer
+from torchtzmg.trainers.minimax import policy_metrics
+
+import os; T=eval("dict(%s)"%os.environ.get("T",""))
+_LARGEST_MOVE = 2.0  # of a logit in one round: q is only right near the policy that it was solved for
+_ACTION_DRAWS = 8
+
+
+def bilevel_trainer(sample: Sample, config: TrainConfig, networks: Networks, detection: Detection | None) -> Trainer:
+    chosen, adversarial = q_class(sample, config, networks, detection is not None)
+    config = replace(config, q_class=chosen, adversary="network" if adversarial else "closed-form")  # type: ignore[arg-type]
+    if chosen == "model":
+        sample = with_neighbours(sample)
+    kind = DiscreteBilevel if sample.logs.controls is None else ContinuousBilevel
+    return kind(sample, config, networks, detection or quadratic)
+
+
+class Bilevel(Trainer):
+    usual_rounds = 20
+
+    def __init__(self, sample: Sample, config: TrainConfig, networks: Networks, detection: Detection) -> None:
+        super().__init__(sample, config)
+        self._penalty, self._iterates = Penalty.of(sample, config), list[dict[str, Tensor]]()
+        self._critics: list[Critic] = []
+        self._nuisances = None
+        if config.q_class in ("table", "model"):
+            source = replace(config, nuisances="tabular") if config.q_class == "table" else config
+            self._nuisances = fit_nuisances(sample, source, Networks(behaviour_network=networks.behaviour_network))
+            model = self._nuisances.dynamics if config.q_class == "model" else None
+            self._critics = [ModelCritic(sample, self._penalty, model) if model else TableCritic(sample, self._penalty)]
+            return
+        self._features = Features(sample, config.q_class != "linear", config.seed)
+        if config.adversary == "closed-form":
+            self._critics = [FeatureCritic(sample, self._penalty, self._features, pick_device(config.device))]
+            return
+        with seeded(config.seed, 10):
+            for _ in range(sample.logs.schema.players):
+                self._critics.append(AdversarialCritic(sample, self._penalty, self._features, config, networks, detection))
+
+    @property
+    @abstractmethod
+    def _current(self) -> tuple[Profile, nn.Module]:
+        """The latest policy, and the module that holds its weights."""
+
+    @property
+    def profile(self) -> Profile:
+        return self._current[0]
+
+    def finished_profile(self) -> Profile:
+        members = []
+        for weights in self._iterates:
+            member, module = deepcopy(self._current)
+            module.load_state_dict(weights)
+            members.append(member)
+        return EpisodeMixture(members) if members else self.profile
+
+    def step(self) -> Metrics:
+        metrics = super().step()
+        if self.config.iterate == "mixed":
+            self._iterates.append(deepcopy(dict(self._current[1].state_dict())))
+        return metrics
+
+    def _moves(self, q: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """zeta q, for `pi <- pi exp(zeta q)`. Later steps are shorter, so that the last iterate settles."""
+        advantage = (q - (q * weights).sum(-1, keepdims=True)) / self._penalty.unit
+        return (T.get("zeta",1)*self.config.zeta * advantage).clip(-_LARGEST_MOVE, _LARGEST_MOVE) * self._pace
+
+    @property
+    def _pace(self) -> float:
+        return min(1, 2 - 2 * self.round / self.rounds)
+
+    def _parts(self) -> dict[str, Any]:
+        return {f"critic_{index}": critic for index, critic in enumerate(self._critics)}
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"iterates": self._iterates}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._iterates = state["iterates"]
+
+
+class DiscreteBilevel(Bilevel):
+    """Player 1 climbs the lower value and player 2 descends the upper one, each against a rival who best responds."""
+
+    def __init__(self, sample: Sample, config: TrainConfig, networks: Networks, detection: Detection) -> None:
+        super().__init__(sample, config, networks, detection)
+        behaviour = self._nuisances.behaviour if self._nuisances else Behaviour(sample, config, networks.behaviour_network)
+        self._clone, self.warnings = behaviour.clone, behaviour.notes
+        self._class = PolicyClass(sample, config, config.policy_class, networks.policy_network)
+        self._rivals = [log_policy(policy) for policy in self._clone[::-1]]
+
+    @property
+    def _current(self) -> tuple[Profile, nn.Module]:
+        return self._class.profile, self._class.profile.module
+
+    def _step(self) -> Metrics:
+        if self.round == 0:
+            self._class.fit_policies(self._clone, steps=30 if self._class.remembers else 300)
+        logits, metrics = self._class.logits(), {}
+        before, targets = self._class.policies(logits), list(logits)
+        for player, (name, side) in enumerate([("lower", LOWER), ("upper", UPPER)][: self.sample.logs.schema.players]):
+            duel = seated(logits[player], self._rivals[player], player)
+            policies = self._class.policies(duel)
+            solved = self._critics[player % len(self._critics)].solve(Play.discrete(policies), side)
+            q, metrics[f"value/{name}"] = solved.q.reshape(self.sample.shape), solved.objective
+            if self.sample.logs.schema.players == 1:
+                targets[0] = logits[0] + self._moves(q[..., 0], policies[0])
+            else:
+                pulls = seated(self._pull(policies), np.zeros(len(q)), player)
+                moved = mirror_steps(q, duel, self._clone, self._class.legal, pulls, max(1, round(self.config.zeta * (25 if self._class.remembers else 5))))
+                targets[player], self._rivals[player] = moved[player], moved[1 - player]
+        self._class.fit((targets[0], targets[1]), steps=50, pace=self._pace)
+        return metrics | policy_metrics(before, self._class.policies(self._class.logits()), self.sample.state_counts)
+
+    def _pull(self, policies: Pair) -> np.ndarray:
+        if self._nuisances is None:
+            return np.full(len(policies[0]), self.config.caution * self._penalty.unit / self._penalty.c)
+        return self.config.caution * pull_toward_clone(self._nuisances.follow(policies))
+
+    def conclude(self) -> Metrics:
+        if self.sample.logs.schema.players == 1:
+            return {}
+        bound = trivial = float(np.ptp(self.sample.value_range))
+        if self._nuisances and self._nuisances.dynamics and self.config.iterate == "last":
+            bound = exploitability_bound(self.sample, self._nuisances.dynamics, self._class.policies(self._class.logits()))
+        return {"bound/exploitability": bound, "bound/trivial": trivial}
+
+    def _parts(self) -> dict[str, Any]:
+        return super()._parts() | {"policies": self._class}
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"rivals": self._rivals}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._rivals = [np.asarray(rival) for rival in state["rivals"]]
+
+
+class ContinuousBilevel(Bilevel):
+    """The mirror step reweights actions drawn from the policy, and the Gaussian is refitted to them."""
+
+    def __init__(self, sample: Sample, config: TrainConfig, networks: Networks, detection: Detection) -> None:
+        super().__init__(sample, config, networks, detection)
+        networks.refuse_unused("Learning continuous actions", "q_network", "ratio_network", "policy_network")
+        if config.policy_class != "network" or sample.logs.controls is None:
+            raise InputError("Continuous actions need the policy class 'network'.")
+        self._logged, device = sample.logs.controls, pick_device(config.device)
+        encoder, bounds = Encoder.fit(sample.states).to(device), [self._logged.min(0), self._logged.max(0)]
+        with seeded(config.seed, 4):
+            self._policy = GaussianProfile(sample.logs.schema, encoder, networks.policy_network, bounds, sample.gamma, sample.horizon)
+        self._fitter, self._inputs = Fitter(self._policy.network, device, decay=0.01), encoder.encode(sample.states)
+
+    @property
+    def _current(self) -> tuple[Profile, nn.Module]:
+        return self._policy, self._policy.network
+
+    def _step(self) -> Metrics:
+        sample = self.sample
+        if self.round == 0:
+            self._fit(sample.state, self._logged, np.zeros_like(self._logged), 500, anneal=True)
+        half = torch.randn(len(sample.states), _ACTION_DRAWS // 2, self._logged.shape[1]).double()
+        # Draws with exactly the policy's mean and spread, so that only q moves it.
+        noise = (torch.cat([half, -half], dim=1) / (half**2).mean(1, keepdim=True).sqrt()).numpy()
+        mean, spread = self._policy.distribution(sample.states, sample.states.step)
+        drawn = mean[:, None] + spread[:, None] * noise
+        features = self._features.of_controls(drawn.clip(*self._policy.bounds))
+        solved = self._critics[0].solve(Play(features.mean(1)), LOWER)
+        q = np.einsum("sk,smk->sm", solved.q, features)
+        weights = softmax(self._moves(q, np.full(1, 1 / _ACTION_DRAWS)), axis=1)[..., None]
+        moved = (weights * drawn).sum(1)
+        self._fit(np.arange(len(mean)), moved, (weights * (drawn - moved[:, None]) ** 2).sum(1), 80)
+        change = float(np.mean(np.abs(moved - mean) / self._policy.reach))
+        return {"value/lower": solved.objective, "policy/spread": float(spread.mean()), "policy/change": change}
+
+    def _fit(self, states: np.ndarray, mean: np.ndarray, variance: np.ndarray, steps: int, anneal: bool = False) -> None:
+        policy, device = self._policy, self._inputs.device
+        wanted = torch.tensor(np.stack([(mean - policy.centre) / policy.reach, variance / policy.reach**2]), dtype=torch.float32, device=device)
+        inputs = self._inputs[torch.tensor(states, device=device)]
+
+        def loss(rows: Tensor) -> Tensor:
+            found, log_spread = policy.head(policy.network(inputs[rows]))
+            miss = (found - wanted[0][rows]) ** 2
+            # The mean's error is weighed alike everywhere, or the likelihood gives up on the states that are hard.
+            return (miss / miss.detach().mean().clamp(min=1e-8) / 2 + log_spread + (miss.detach() + wanted[1][rows]) / 2 * (-2 * log_spread).exp()).mean()
+
+        self._fitter.fit(loss, np.ones((1, len(states))), self.config.steps(steps), 5e-3 if anneal else 2e-3 * self._pace, anneal)
+
+    def _parts(self) -> dict[str, Any]:
+        return super()._parts() | {"policy": self._fitter}
