@@ -36,7 +36,9 @@ class Comparison:
         return "\n\n".join(f"{name}\n{results}" for name, results in (self.values | self.differences).items())
 
 
-def evaluate(logs: Any, profile: Any, estimator: str | Sequence[str] = ESTIMATORS, **settings: Any) -> Results[Estimate]:
+def evaluate(
+    logs: Any, profile: Any, estimator: str | Sequence[str] = ESTIMATORS, **settings: Any
+) -> Results[Estimate]:
     """The profile's value under each estimator, with intervals.
 
     Args:
@@ -47,7 +49,9 @@ def evaluate(logs: Any, profile: Any, estimator: str | Sequence[str] = ESTIMATOR
     return compare(logs, {"": profile}, estimator, **settings).values[""]
 
 
-def compare(logs: Any, profiles: Mapping[str, Any], estimator: str | Sequence[str] = "drl", **settings: Any) -> Comparison:
+def compare(
+    logs: Any, profiles: Mapping[str, Any], estimator: str | Sequence[str] = "drl", **settings: Any
+) -> Comparison:
     """`evaluate` for several profiles on the same episodes and folds, with paired differences from the first."""
     networks, names = Networks.taken_from(settings), _estimators(estimator, "bilevel")
     networks.refuse_unused("evaluate", "q_network", "ratio_network", "behaviour_network")

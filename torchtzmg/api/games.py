@@ -13,7 +13,13 @@ from torchtzmg.online.tournament import Tournament, play_tournament
 
 
 def collect(
-    game: str | Game, episodes: int, profile: Any = "uniform", *, seed: int = 0, gamma: float | None = None, horizon: int | None = None
+    game: str | Game,
+    episodes: int,
+    profile: Any = "uniform",
+    *,
+    seed: int = 0,
+    gamma: float | None = None,
+    horizon: int | None = None,
 ) -> Logs:
     """Play games and log them. They are cut off at `horizon`, else at the game's step limit."""
     game = make_game(game)

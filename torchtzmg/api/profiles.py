@@ -15,14 +15,20 @@ from torchtzmg.models.profiles import BlendedProfile, CallableProfile, Profile, 
 Factory = Callable[..., Any]  # models.networks.Factory, without importing torch
 
 
-def load_profile(source: Any, policy_network: Factory | None = None, columns: Mapping[str, str] | None = None) -> Profile:
+def load_profile(
+    source: Any, policy_network: Factory | None = None, columns: Mapping[str, str] | None = None
+) -> Profile:
     """Open a run folder or a profile table (a file or a frame).
 
     Args:
         policy_network: the factory that the run was trained with, if it was your own.
         columns: for a table, our column names mapped to yours.
     """
-    if isinstance(source, str | os.PathLike) and (path := Path(source).expanduser()).is_dir() and not any(path.glob("*.parquet")):
+    if (
+        isinstance(source, str | os.PathLike)
+        and (path := Path(source).expanduser()).is_dir()
+        and not any(path.glob("*.parquet"))
+    ):
         from torchtzmg.tracking.run_folder import RunFolder
 
         return RunFolder(path).load_profile(policy_network)
@@ -31,7 +37,9 @@ def load_profile(source: Any, policy_network: Factory | None = None, columns: Ma
     return load_profile_table(source, columns)
 
 
-def as_profile(given: Any, schema: Schema, game: Any = None, gamma: float | None = None, horizon: int | None = None) -> Profile:
+def as_profile(
+    given: Any, schema: Schema, game: Any = None, gamma: float | None = None, horizon: int | None = None
+) -> Profile:
     """A profile, a run, a path, a frame, "uniform", "equilibrium" (given a game), or one or two functions."""
     if isinstance(given, Profile):
         return given
@@ -58,7 +66,9 @@ def as_components(given: Any, schema: Schema, game: Any = None) -> list[list[Pro
     return [[as_profile(part, schema, game) for part in own] for own in per_player]
 
 
-def discounting(profiles: Sequence[Profile], gamma: float | None, horizon: int | None, fallback: float | None) -> tuple[float, int | None]:
+def discounting(
+    profiles: Sequence[Profile], gamma: float | None, horizon: int | None, fallback: float | None
+) -> tuple[float, int | None]:
     """What was asked for, else what the profiles were trained with, else the fallback."""
     gammas = {profile.gamma for profile in profiles if profile.gamma is not None} if gamma is None else {gamma}
     horizons = {profile.horizon for profile in profiles if profile.horizon} if horizon is None else {horizon}

@@ -12,7 +12,12 @@ from torchtzmg.tracking.report import render_report
 from torchtzmg.tracking.run_folder import RunFolder
 
 
-def report(run: str | Path, out: str | Path | None = None, game: str | Game | None = None, policy_network: Factory | None = None) -> Path:
+def report(
+    run: str | Path,
+    out: str | Path | None = None,
+    game: str | Game | None = None,
+    policy_network: Factory | None = None,
+) -> Path:
     """Write one self-contained page, by default `report.html` in the run folder. Soccer gets pictures of the pitch."""
     folder = RunFolder(Path(getattr(run, "path", run)))
     record = folder.record()

@@ -84,7 +84,10 @@ def train(
     config, parts = replace(config, gamma=gamma), as_components(components, logs.schema, rules)
     kept, held_out = logs.split(config.holdout, config.seed) if config.holdout else (logs, None)
     sample = make_sample(kept, gamma, config.horizon, config.folds, config.seed)
-    code = {role: f and getattr(f, "__name__", type(f).__name__) for role, f in (vars(networks) | {"detection": detection}).items()}
+    code = {
+        role: f and getattr(f, "__name__", type(f).__name__)
+        for role, f in (vars(networks) | {"detection": detection}).items()
+    }
     record = {
         "torchtzmg": __version__,
         "config": vars(config),
@@ -109,10 +112,16 @@ def train(
 
 
 def build_trainer(
-    sample: Sample, config: TrainConfig, networks: Networks, components: Components = (), detection: Callable[..., Any] | None = None
+    sample: Sample,
+    config: TrainConfig,
+    networks: Networks,
+    components: Components = (),
+    detection: Callable[..., Any] | None = None,
 ) -> Trainer:
     if config.method != "minimax" and (components or config.estimator != "drl"):
-        raise InputError(f"Components and the choice of estimator belong to the method 'minimax', not {config.method!r}.")
+        raise InputError(
+            f"Components and the choice of estimator belong to the method 'minimax', not {config.method!r}."
+        )
     if config.method == "bilevel":
         return bilevel_trainer(sample, config, networks, detection)
     if detection is not None:

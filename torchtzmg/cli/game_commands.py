@@ -79,7 +79,9 @@ class Tournament(PrintsJson, NamesGame):
     """For each pairing."""
 
     def run(self) -> None:
-        found = tz.tournament(self.game, opened_each(self.profiles + self.profile, self.policy_network), self.games, self.seed)
+        found = tz.tournament(
+            self.game, opened_each(self.profiles + self.profile, self.policy_network), self.games, self.seed
+        )
         print(json.dumps(found.to_json()) if self.json else found)
 
 

@@ -101,7 +101,9 @@ class Exploit(PrintsJson, TakesNetworks, ExploitConfig, ReadsLogs):
         settings = shared_settings(self, ExploitConfig) | self.nuisance_factories()
         if self.response_network:
             settings |= {"policy_network": imported(self.response_network), "policy_class": "network"}
-        found = tz.exploitability(logs, profile, self.estimator or "drl", components=self.component, out=self.out, **settings)
+        found = tz.exploitability(
+            logs, profile, self.estimator or "drl", components=self.component, out=self.out, **settings
+        )
         _print_results({"": found}, self.json)
 
 

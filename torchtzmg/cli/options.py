@@ -24,7 +24,10 @@ def warn(messages: Iterable[str]) -> None:
 def print_fields(fields: dict[str, Any], as_json: bool) -> None:
     def shown(value: Any) -> str:
         if isinstance(value, dict):
-            return "; ".join(f"{key}: {shown(item)}" if isinstance(item, dict | list) else f"{key} {shown(item)}" for key, item in value.items())
+            return "; ".join(
+                f"{key}: {shown(item)}" if isinstance(item, dict | list) else f"{key} {shown(item)}"
+                for key, item in value.items()
+            )
         if isinstance(value, list):
             return ", ".join(map(str, value[:12])) + (", ..." if len(value) > 12 else "") or "none"
         return f"{value:.6g}" if isinstance(value, float) else "none" if value is None else str(value)
@@ -65,7 +68,9 @@ def opened_each(profiles: Iterable[str], policy_network: str | None) -> dict[str
 
     from torchtzmg.tracking.run_folder import RunFolder
 
-    custom = [n for n in names if Path(n).is_dir() and RunFolder(Path(n)).record().get("code", {}).get("policy_network")]
+    custom = [
+        n for n in names if Path(n).is_dir() and RunFolder(Path(n)).record().get("code", {}).get("policy_network")
+    ]
     return {name: opened(name, policy_network if name in (custom or names) else None) for name in names}
 
 
@@ -88,7 +93,13 @@ class ReadsLogs:
         from torchtzmg.data.reading import load_logs
 
         actions = [None if own is None else own.split(",") for own in (self.actions_1, self.actions_2)]
-        return load_logs(self.logs, columns=column_mapping(self.column), categorical=self.categorical, ends=self.ends, actions=actions)
+        return load_logs(
+            self.logs,
+            columns=column_mapping(self.column),
+            categorical=self.categorical,
+            ends=self.ends,
+            actions=actions,
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

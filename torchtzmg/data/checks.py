@@ -50,7 +50,11 @@ def players_correlated(logs: Logs) -> bool:
     state, actions = np.unique(state[common], return_inverse=True)[1], logs.actions[common]
     cell = (state * first + actions[:, 0]) * second + actions[:, 1]
     counts = np.bincount(cell, minlength=(state.max(initial=-1) + 1) * first * second).reshape(-1, first, second)
-    rows, columns, visits = counts.sum(2, keepdims=True), counts.sum(1, keepdims=True), counts.sum((1, 2), keepdims=True)
+    rows, columns, visits = (
+        counts.sum(2, keepdims=True),
+        counts.sum(1, keepdims=True),
+        counts.sum((1, 2), keepdims=True),
+    )
     expected = rows * columns / visits
     statistic = ((counts - expected) ** 2 / np.where(expected > 0, expected, 1)).sum()
     freedom = (((rows > 0).sum((1, 2)) - 1) * ((columns > 0).sum((1, 2)) - 1) * (visits / (visits - 1)).ravel()).sum()

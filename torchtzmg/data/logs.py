@@ -45,7 +45,9 @@ class Logs:
 
     def _check_probabilities(self, probs: np.ndarray, column: str) -> None:
         refuse_first(probs < 0, column, "{} is negative. If these are log-probabilities, exponentiate them.", probs)
-        refuse_first(probs == 0, column, "is 0, yet the action was taken. Was it rounded, or logged for another action?")
+        refuse_first(
+            probs == 0, column, "is 0, yet the action was taken. Was it rounded, or logged for another action?"
+        )
         if self.controls is None:
             refuse_first(probs > 1 + 1e-6, column, "{} is above 1. If these are percentages, divide by 100.", probs)
 

@@ -22,9 +22,16 @@ def fingerprints(logs: Logs) -> dict[str, np.ndarray]:
     columns |= {} if logs.controls is None else dict(zip(schema.controls, logs.controls.T, strict=True))
     labels = {feature.name: feature.categories for feature in schema.features if feature.categories}
     for player in (0, 1):
-        columns[f"action_{player + 1}"], labels[f"action_{player + 1}"] = logs.actions[:, player], schema.actions[player]  # type: ignore[assignment]
+        columns[f"action_{player + 1}"], labels[f"action_{player + 1}"] = (
+            logs.actions[:, player],
+            schema.actions[player],
+        )  # type: ignore[assignment]
     for (name, values), salt in zip(columns.items(), _text_keys(list(columns)), strict=True):
-        keys = _text_keys(labels[name])[values.astype(int)] if name in labels else row_keys(values.astype(np.float32)[:, None])
+        keys = (
+            _text_keys(labels[name])[values.astype(int)]
+            if name in labels
+            else row_keys(values.astype(np.float32)[:, None])
+        )
         rows = rows + mix_bits(keys ^ salt, logs.step)
     return {"ids": _id_keys(logs), "content": logs.per_episode(rows)}
 
@@ -32,7 +39,14 @@ def fingerprints(logs: Logs) -> dict[str, np.ndarray]:
 def digest(logs: Logs) -> str:
     """Changes whenever anything in the logs does."""
     summary = blake2b(repr(logs.schema).encode(), digest_size=16)
-    arrays = (logs.lengths, logs.terminated, np.nan_to_num(logs.last_obs[~logs.terminated], nan=np.inf), logs.obs, logs.actions, logs.reward)
+    arrays = (
+        logs.lengths,
+        logs.terminated,
+        np.nan_to_num(logs.last_obs[~logs.terminated], nan=np.inf),
+        logs.obs,
+        logs.actions,
+        logs.reward,
+    )
     for array in (_id_keys(logs), *arrays, *logs.probs, *(logs.legal or ()), logs.controls):
         summary.update(b"none" if array is None else np.ascontiguousarray(array).tobytes())
     return summary.hexdigest()

@@ -70,7 +70,18 @@ def logs_from_sheet(sheet: Sheet, schema: Schema, ends: Ends | None) -> Logs:
         controls = np.column_stack([sheet.numbers(name) for name in schema.controls]) if schema.controls else None
         last_obs, reward = _last_obs(sheet, schema, obs, continues), sheet.numbers("reward")
         return Logs(
-            schema, ids, lengths, terminated, last_obs, obs, played, reward, (first, second), legal, last_legal, controls
+            schema,
+            ids,
+            lengths,
+            terminated,
+            last_obs,
+            obs,
+            played,
+            reward,
+            (first, second),
+            legal,
+            last_legal,
+            controls,
         )
 
 
@@ -91,7 +102,9 @@ def _infer_schema(sheet: Sheet, categorical: Iterable[str], declared: Sequence[S
     if "action_2" not in sheet:
         for name in sheet.frame.columns:
             if name in ("prob_2", "legal_2", "action2") or name.startswith("action_2_"):
-                raise InputError(f"{sheet.source} has {name} but no column 'action_2'. Map it with --column action_2=NAME.")
+                raise InputError(
+                    f"{sheet.source} has {name} but no column 'action_2'. Map it with --column action_2=NAME."
+                )
     elif controls:
         raise InputError(f"{sheet.source}: continuous actions are supported in one-player logs only.")
     first, second = [*declared, None, None][:2]
@@ -141,7 +154,9 @@ def _check_steps(sheet: Sheet, lengths: np.ndarray) -> None:
     if "step" in sheet:
         step = sheet.numbers("step")
         expected = np.arange(len(step)) - np.repeat(np.cumsum(lengths) - lengths, lengths) + (step.min() == 1)
-        problem = "a step of this episode is repeated or missing here; expected step {}. Restore it, or remove the episode."
+        problem = (
+            "a step of this episode is repeated or missing here; expected step {}. Restore it, or remove the episode."
+        )
         refuse_first(step != expected, "step", problem, expected)
 
 
@@ -150,7 +165,9 @@ def _terminated(sheet: Sheet, continues: np.ndarray, ends: Ends | None) -> np.nd
         raise InputError(f"ends must be 'terminated' or 'truncated', not {ends!r}.")
     flags = {name: sheet.flags(name) for name in ("terminated", "truncated") if name in sheet}
     for name, flag in flags.items():
-        refuse_first(flag & continues, name, "is set, but the episode has later rows. Give each game its own episode id.")
+        refuse_first(
+            flag & continues, name, "is set, but the episode has later rows. Give each game its own episode id."
+        )
     cut = flags.get("truncated", continues)[~continues]
     if "terminated" in flags:
         return flags["terminated"][~continues]

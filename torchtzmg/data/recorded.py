@@ -36,7 +36,9 @@ def episode_columns(episode: Any, observations: Any, actions: Any, rewards: Any,
     steps = len(rewards)
     seen, played = observation_columns(observations, "obs"), action_columns(actions)
     if any(len(part) != steps + 1 for part in seen.values()) or len(played["action_1"]) != steps:
-        raise InputError(f"Episode {episode} has {steps} rewards, so it needs as many actions and one more observation.")
+        raise InputError(
+            f"Episode {episode} has {steps} rewards, so it needs as many actions and one more observation."
+        )
     last = np.arange(steps) == steps - 1
     return {
         "episode": np.full(steps, episode),

@@ -83,11 +83,12 @@ class Sample:
         """Which states the logs show. The others were added by `with_states`."""
         return np.isin(np.arange(len(self.states)), np.concatenate([self.state, self.next_state]))
 
-    def with_states(self, rows: np.ndarray) -> "Sample":
+    def with_states(self, rows: np.ndarray, masks: Pair | None) -> "Sample":
         """With more states, given like `States.rows`, that no row visits."""
         rows, width = np.vstack([self.states.rows, rows]), self.states.obs.shape[1]
         step = None if self.horizon is None else rows[:, width].astype(np.int64)
-        states, which = States(self.states.schema, rows[:, :width], None, step).distinct()
+        masks = masks and (np.vstack([self.states.legal[0], masks[0]]), np.vstack([self.states.legal[1], masks[1]]))
+        states, which = States(self.states.schema, rows[:, :width], masks, step).distinct()
         next_state = np.where(self.next_state >= 0, which[self.next_state], -1)
         return replace(self, states=states, state=which[self.state], next_state=next_state)
 
@@ -117,16 +118,22 @@ def make_sample(logs: Logs, gamma: float, horizon: int | None = None, folds: int
             raise InputError(f"The horizon must be at least 1, not {horizon}.")
         logs = logs.select(np.ones(logs.n_episodes, dtype=bool), horizon)
         if not logs.terminated.any():
-            raise InputError(f"No episode reaches the horizon of {horizon}; the longest has {logs.lengths.max()} steps.")
+            raise InputError(
+                f"No episode reaches the horizon of {horizon}; the longest has {logs.lengths.max()} steps."
+            )
     if gamma == 1 and not logs.terminated.any():
-        raise InputError("A discount of 1 needs games that end, and these are all cut off. Lower gamma, or give a horizon.")
+        raise InputError(
+            "A discount of 1 needs games that end, and these are all cut off. Lower gamma, or give a horizon."
+        )
     if folds > logs.n_episodes:
         raise InputError(f"{folds} folds need at least {folds} episodes, but the logs have {logs.n_episodes}.")
     open_ended = ~logs.terminated & ~np.isnan(logs.last_obs).any(1)
     masks = None
     if logs.legal and logs.last_legal:
         open_ended &= logs.last_legal[0].any(1) & logs.last_legal[1].any(1)
-        first, second = (np.vstack([now, last[open_ended]]) for now, last in zip(logs.legal, logs.last_legal, strict=True))
+        first, second = (
+            np.vstack([now, last[open_ended]]) for now, last in zip(logs.legal, logs.last_legal, strict=True)
+        )
         masks = first, second
     step = None if horizon is None else np.concatenate([logs.step, logs.lengths[open_ended]])
     states, which = States(logs.schema, np.vstack([logs.obs, logs.last_obs[open_ended]]), masks, step).distinct()

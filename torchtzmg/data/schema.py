@@ -151,7 +151,9 @@ def legal_lists(sheet: Sheet, column: str) -> tuple[list[list[Label]], np.ndarra
     lists = []
     for index, cell in enumerate(distinct):
         try:
-            items = json.loads(cell) if cell.lstrip().startswith("[") else cell.split("\x1f" if "\x1f" in cell else None)
+            items = (
+                json.loads(cell) if cell.lstrip().startswith("[") else cell.split("\x1f" if "\x1f" in cell else None)
+            )
         except ValueError:
             problem = f'{cell!r} is not a list of actions. Write 0 1 2, or ["left", "right"].'
             raise RowError(int(np.argmax(list_of == index)), column, problem) from None

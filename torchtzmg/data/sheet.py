@@ -64,7 +64,9 @@ class Sheet:
                 continue  # the mapping gives this name to another column
             name = ours.get(name, name)
             if name in headers:
-                raise InputError(f"{self.source}: columns {headers[name]!r} and {header!r} are both {name}. Rename one.")
+                raise InputError(
+                    f"{self.source}: columns {headers[name]!r} and {header!r} are both {name}. Rename one."
+                )
             headers[name] = header
         frame = pl.DataFrame({name: self._columns[header] for name, header in headers.items()})
         return replace(self, frame=frame, headers=headers)

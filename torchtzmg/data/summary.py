@@ -14,11 +14,15 @@ def inspect_logs(logs: Logs) -> dict[str, Any]:
     schema, returns, cut = logs.schema, logs.returns(), int((~logs.terminated).sum())
     players = range(0 if schema.controls else schema.players)
     counts = [np.bincount(logs.actions[:, p], minlength=schema.n_actions[p]) for p in players]
-    actions = {f"player_{p + 1}": dict(zip(map(str, schema.actions[p]), counts[p].tolist(), strict=True)) for p in players}
+    actions = {
+        f"player_{p + 1}": dict(zip(map(str, schema.actions[p]), counts[p].tolist(), strict=True)) for p in players
+    }
     uncovered = {f"player_{p + 1}": [schema.actions[p][a] for a in np.flatnonzero(counts[p] == 0)] for p in players}
     coverage, ended = _coverage(logs), returns[logs.terminated]
     warnings = list(contradictions(logs).values())
-    warnings += [f"{who} never played {labels}: these actions are uncovered." for who, labels in uncovered.items() if labels]
+    warnings += [
+        f"{who} never played {labels}: these actions are uncovered." for who, labels in uncovered.items() if labels
+    ]
     if cut:
         warnings.append(f"{cut:,} of {logs.n_episodes:,} episodes were cut off, not ended by the rules.")
     if players_correlated(logs):
@@ -34,7 +38,11 @@ def inspect_logs(logs: Logs) -> dict[str, Any]:
         "transitions": len(logs),
         "players": schema.players,
         "mean_return": float(returns.mean()),
-        "lengths": {"min": int(logs.lengths.min()), "median": float(np.median(logs.lengths)), "max": int(logs.lengths.max())},
+        "lengths": {
+            "min": int(logs.lengths.min()),
+            "median": float(np.median(logs.lengths)),
+            "max": int(logs.lengths.max()),
+        },
         "outcomes": {"won": int((ended > 0).sum()), "drawn": int((ended == 0).sum()), "lost": int((ended < 0).sum())},
         "cut_off": cut,
         "observations": schema.names,

@@ -48,7 +48,9 @@ class OpenSpielGame(Game):
         obs = np.array(state.observation_tensor(0))
         key = obs.astype(np.float32).tobytes()
         # The youngest example is furthest from OpenSpiel's own step limit.
-        if not state.is_terminal() and (key not in self._states or state.move_number() < self._states[key].move_number()):
+        if not state.is_terminal() and (
+            key not in self._states or state.move_number() < self._states[key].move_number()
+        ):
             self._states[key] = state
         return obs
 
@@ -67,7 +69,9 @@ class OpenSpielGame(Game):
 
     def branches(self, obs: np.ndarray, first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray, Step]:
         found = []
-        for row, (key, *actions) in enumerate(zip(obs.astype(np.float32), first.tolist(), second.tolist(), strict=True)):
+        for row, (key, *actions) in enumerate(
+            zip(obs.astype(np.float32), first.tolist(), second.tolist(), strict=True)
+        ):
             state = self._states[key.tobytes()].clone()
             before = state.returns()[0]
             if state.is_simultaneous_node():

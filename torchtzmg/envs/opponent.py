@@ -20,7 +20,9 @@ class FixedOpponent(gym.Wrapper, gym.utils.RecordConstructorArgs):
         if player not in (1, 2) or not isinstance(env.action_space, gym.spaces.MultiDiscrete):
             raise InputError("FixedOpponent needs an env whose action is a MultiDiscrete pair, and a player of 1 or 2.")
         self._opponent, self._seat, self._first_actions = opponent, player - 1, env.action_space.start
-        self.action_space = gym.spaces.Discrete(env.action_space.nvec[self._seat], start=self._first_actions[self._seat])
+        self.action_space = gym.spaces.Discrete(
+            env.action_space.nvec[self._seat], start=self._first_actions[self._seat]
+        )
         self._seen: tuple[Any, dict[str, Any]] | None = None
         self._steps = 0
 

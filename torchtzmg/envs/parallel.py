@@ -40,7 +40,9 @@ class FromPettingZoo(gym.Env):
         return self._shown(*self.env.reset(seed=seed, options=options))
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        observations, rewards, terminated, truncated, infos = self.env.step(dict(zip(self._agents, action, strict=True)))
+        observations, rewards, terminated, truncated, infos = self.env.step(
+            dict(zip(self._agents, action, strict=True))
+        )
         first, second = (float(rewards[agent]) for agent in self._agents)
         if abs(first + second) > 1e-6 * abs(first):
             raise InputError(f"The rewards {first} and {second} do not sum to zero.")

@@ -87,7 +87,12 @@ def _by_tables(game: Game, profile: Profile, episodes: int, max_steps: int, rng:
 
     starts = rng.choice(len(states), episodes, p=tabulated.start)
     lengths, terminated, final, branch = _roll_out(starts, advance, max_steps)
-    by_branch = (np.column_stack([first, second]), tabulated.reward, policies[0][state, first], policies[1][state, second])
+    by_branch = (
+        np.column_stack([first, second]),
+        tabulated.reward,
+        policies[0][state, first],
+        policies[1][state, second],
+    )
     obs = states.obs.take(state[branch], axis=0)
     return _logs(game, lengths, terminated, states.obs[final], obs, *(part.take(branch, axis=0) for part in by_branch))
 
@@ -97,4 +102,6 @@ def _logs(game: Game, *columns: np.ndarray) -> Logs:
     last_obs = np.where(terminated[:, None], np.nan, final)
     ids = pl.Series(np.arange(len(lengths))).cast(pl.String)
     probs = (first, second if game.schema.players == 2 else None)
-    return Logs(game.schema, ids, lengths, terminated, last_obs, obs, actions, reward, probs, game.legal(obs), game.legal(final))
+    return Logs(
+        game.schema, ids, lengths, terminated, last_obs, obs, actions, reward, probs, game.legal(obs), game.legal(final)
+    )

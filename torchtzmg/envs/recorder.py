@@ -51,7 +51,9 @@ class _Episode:
         self.terminated = bool(terminated)
 
     def columns(self, number: int) -> Columns:
-        found = episode_columns(number, _stacked(self.observations), _stacked(self.actions), self.rewards, self.terminated)
+        found = episode_columns(
+            number, _stacked(self.observations), _stacked(self.actions), self.rewards, self.terminated
+        )
         for name, first in self.masks[0].items():
             masks = np.array([shown.get(name, np.zeros_like(first)) for shown in self.masks])
             found[name], found[f"next_{name}"] = masks[:-1], masks[1:]
@@ -162,7 +164,9 @@ class VectorRecorder(gym.vector.VectorWrapper):
     def logs(self) -> Logs:
         members = getattr(self.unwrapped, "envs", None)
         unchanged = members and members[0].observation_space == self.single_observation_space
-        return _to_logs(self._episodes, self.single_action_space, _own_schema(members[0]) if members and unchanged else None)
+        return _to_logs(
+            self._episodes, self.single_action_space, _own_schema(members[0]) if members and unchanged else None
+        )
 
     def _begin(self, index: int, obs: Any, info: Mapping[str, Any]) -> None:
         self._open[index] = _Episode().see(obs, _info_of(info, index))

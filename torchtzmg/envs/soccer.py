@@ -41,7 +41,9 @@ class Soccer(Game):
             row, column = target.T
             left, right = column < -0.5, column > self.columns - 0.5
             off = left | right | (row < -0.5) | (row > self.rows - 0.5)
-            in_goal = np.where(mover == 0, right, left) & (row > self.goal_rows[0] - 0.5) & (row < self.goal_rows[1] + 0.5)
+            in_goal = (
+                np.where(mover == 0, right, left) & (row > self.goal_rows[0] - 0.5) & (row < self.goal_rows[1] + 0.5)
+            )
             reward = np.where((reward == 0) & in_goal & (ball == mover), 1.0 - 2 * mover, reward)
             moving = (reward == 0) & ~off & move.any(1)
             blocked = moving & (((target - places[games, 1 - mover]) ** 2).sum(1) < self.reach**2)

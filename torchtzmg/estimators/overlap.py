@@ -24,7 +24,9 @@ class Coverage:
 def refuse_no_overlap(fitted: Fitted) -> None:
     sample = fitted.sample
     if not (sample.taken(fitted.policies)[sample.logs.first_rows] > 1e-9).any():
-        raise InputError("No overlap: the profile never plays the first move of any logged game, so the logs cannot value it.")
+        raise InputError(
+            "No overlap: the profile never plays the first move of any logged game, so the logs cannot value it."
+        )
 
 
 def coverage(fitted: Fitted) -> Coverage:
@@ -40,7 +42,9 @@ def coverage(fitted: Fitted) -> Coverage:
     error = np.mean(fitted.residuals[lone] ** 2) if lone.sum() >= 10 else np.ptp(sample.value_range) ** 2 / 4
     untried = flow * (counts == 0)
     shared = (untried * fitted.q).sum((1, 2, 3)).var() * sample.n_folds
-    return Coverage(flow[:, ~played].sum() / total, untried.sum() / total, error * (untried**2).sum() + shared, deterministic)
+    return Coverage(
+        flow[:, ~played].sum() / total, untried.sum() / total, error * (untried**2).sum() + shared, deterministic
+    )
 
 
 def coverage_problems(found: Coverage, guesses: bool) -> list[str]:
@@ -66,7 +70,9 @@ def weight_problems(fitted: Fitted, scored: Scored, cumulative: bool, exact: boo
         thin = mass[(sizes < ENOUGH_EPISODES) | (np.abs(means - 1) > 0.5)].sum() / mass.sum()
         size = min(size, float(np.average(sizes, weights=mass)))
         if thin > 0.05:
-            problems.append(f"Poor overlap: the effective sample size is {size:.1f} of {logs.n_episodes}, and less in later steps.")
+            problems.append(
+                f"Poor overlap: the effective sample size is {size:.1f} of {logs.n_episodes}, and less in later steps."
+            )
     if size < ENOUGH_EPISODES and not problems and not exact:
         problems.append(f"Too little data: the effective sample size is {size:.1f} of {logs.n_episodes} episodes.")
     if scored.clipped:

@@ -34,12 +34,13 @@ class Estimate:
         if not len(self.scores) or len(self.scores) != len(other.scores):
             raise InputError("A paired difference needs two results on the same episodes. Use compare.")
         scores, difference = self.scores - other.scores, self.estimate - other.estimate
-        extra = (max(e.high - e.estimate, e.estimate - e.low) ** 2 - half_width(e.scores) ** 2 for e in (self, other))
+        extra = (((e.high - e.low) / 2) ** 2 - half_width(e.scores) ** 2 for e in (self, other))
         margin = float(np.sqrt(half_width(scores) ** 2 + sum(max(0.0, part) for part in extra)))
+        centre = (self.high + self.low - other.high - other.low) / 2
         return Estimate(
             difference,
-            difference - margin,
-            difference + margin,
+            min(centre - margin, difference),
+            max(centre + margin, difference),
             standard_error(scores),
             min(self.effective_sample_size, other.effective_sample_size),
             max(self.clipped_share, other.clipped_share),

@@ -6,11 +6,17 @@ import numpy as np
 
 from torchtzmg.config import Estimator, EvaluateConfig
 from torchtzmg.estimators.intervals import half_width, standard_error
-from torchtzmg.estimators.overlap import coverage, coverage_problems, cut_off_problems, refuse_no_overlap, weight_problems
+from torchtzmg.estimators.overlap import (
+    coverage,
+    coverage_problems,
+    cut_off_problems,
+    refuse_no_overlap,
+    weight_problems,
+)
 from torchtzmg.estimators.results import Estimate
 from torchtzmg.nuisances.bundle import Fitted
 from torchtzmg.nuisances.ratios import leaving
-from torchtzmg.objectives.score import CUMULATIVE, USES_Q, score
+from torchtzmg.objectives.score import CUMULATIVE, USES_Q, score, shrunk_estimate
 
 _ROUNDING = 1e-11  # of the rewards' scale
 
@@ -20,16 +26,19 @@ def estimate_values(fitted: Fitted, estimators: Iterable[Estimator], config: Eva
     return {name: estimate_value(fitted, name, config) for name in estimators}
 
 
-def estimate_value(fitted: Fitted, estimator: Estimator, config: EvaluateConfig) -> Estimate:
+def estimate_value(fitted: Fitted, estimator: Estimator, config: EvaluateConfig, shrink: float = 2.0) -> Estimate:
     """IS, DR and DRL get Student intervals. DM and MIS get DRL's, stretched to reach their own estimate.
 
     The spread of DM's scores ignores the error of Q, and that of MIS's ignores the error of the ratio. DRL's score
-    is each of them plus an estimate of its error.
+    is each of them plus an estimate of its error. `shrink` caps the rows of zero added to DRL's residuals; its
+    interval never uses them.
     """
     sample, nuisances, cumulative = fitted.sample, fitted.nuisances, estimator in CUMULATIVE
     own = score(fitted, estimator, config.self_normalise, config.clip)
     judge = score(fitted, "drl", config.self_normalise, config.clip) if estimator in ("dm", "mis") else own
     estimate, centre = float(own.scores.mean()), float(judge.scores.mean())
+    if estimator == "drl":
+        estimate = shrunk_estimate(fitted, own, shrink)
     found = coverage(fitted)
     size, problems = weight_problems(fitted, judge, cumulative, found.deterministic and estimator != "is")
     if estimator == "is":

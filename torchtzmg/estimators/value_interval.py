@@ -31,7 +31,7 @@ def value_interval(sample: Sample, profile: Profile, config: EvaluateConfig, net
         critic, play = TableCritic(sample, penalty), Play.discrete(profile.on(sample.states))
     else:
         features = Features(sample, chosen == "rbf", config.seed)
-        critic = FeatureCritic(sample, penalty, features, pick_device(config.device))
+        critic = FeatureCritic(sample, penalty, features, pick_device(config.device), steadied=False)
         notes.append(f"The interval assumes that the profile's Q lies in the {chosen} class.")
         if sample.logs.controls is None:
             play = Play.discrete(profile.on(sample.states))
@@ -41,8 +41,20 @@ def value_interval(sample: Sample, profile: Profile, config: EvaluateConfig, net
     values, brackets = critic.noise(play, rng.choice([-1.0, 1.0], (_BOOTSTRAP_DRAWS, sample.logs.n_episodes)))
     starts = values[sample.state[sample.logs.first_rows]]
     sigma = float(np.quantile(brackets, 0.95)) + half_width(starts)
-    low, high = (float(np.clip(critic.solve(play, side).objective + side * sigma, *sample.value_range)) for side in (LOWER, UPPER))
+    low, high = (
+        float(np.clip(critic.solve(play, side).objective + side * sigma, *sample.value_range))
+        for side in (LOWER, UPPER)
+    )
     informative = high - low < 0.9 * np.ptp(sample.value_range)
     if not informative:
         notes.append("Poor overlap: the interval is about as wide as the rewards allow, so the estimate says little.")
-    return Estimate(float(np.clip(starts.mean(), low, high)), low, high, None, sample.logs.n_episodes, 0.0, bool(informative), tuple(notes))
+    return Estimate(
+        float(np.clip(starts.mean(), low, high)),
+        low,
+        high,
+        None,
+        sample.logs.n_episodes,
+        0.0,
+        bool(informative),
+        tuple(notes),
+    )

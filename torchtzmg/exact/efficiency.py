@@ -8,7 +8,9 @@ from torchtzmg.data.schema import Pair
 from torchtzmg.exact.tables import Table, joint
 
 
-def efficiency_bound(table: Table, target: Pair, logging: Pair, target_variance: np.ndarray, logged_steps: int) -> float:
+def efficiency_bound(
+    table: Table, target: Pair, logging: Pair, target_variance: np.ndarray, logged_steps: int
+) -> float:
     """Var V(s_1) + sum over cells of d_target^2 / d_logged * Var(r + gamma V(s') | cell), per episode.
 
     On a table unrolled over a horizon this is Theorem 1 of Abe & Kaneko. On a plain one it is the stationary form,

@@ -27,7 +27,9 @@ def solve_matrix_games(payoffs: ArrayLike, legal: Pair | None = None) -> Solutio
     *batch, m, n = payoffs.shape
     games = payoffs.reshape(-1, m, n)
     rows, columns = (np.ones((1, m), bool), np.ones((1, n), bool)) if legal is None else legal
-    rows, columns = (np.broadcast_to(np.reshape(mask, (-1, k)), (len(games), k)) for mask, k in ((rows, m), (columns, n)))
+    rows, columns = (
+        np.broadcast_to(np.reshape(mask, (-1, k)), (len(games), k)) for mask, k in ((rows, m), (columns, n))
+    )
     size = max(1, _CACHED_ENTRIES // (m * n))
     blocks = [slice(start, start + size) for start in range(0, len(games), size)]
     solved = [_solve_block(games[b].transpose(1, 2, 0), rows[b].T != 0, columns[b].T != 0) for b in blocks]

@@ -21,9 +21,21 @@ class GaussianProfile(Profile):
     """A network gives a Gaussian's mean and spread. Draws are clipped to `bounds`, `[2, controls]`."""
 
     def __init__(
-        self, schema: Schema, encoder: Encoder, factory: Factory | None, bounds: Sequence[Sequence[float]], gamma: float, horizon: int | None
+        self,
+        schema: Schema,
+        encoder: Encoder,
+        factory: Factory | None,
+        bounds: Sequence[Sequence[float]],
+        gamma: float,
+        horizon: int | None,
     ) -> None:
-        self.schema, self.encoder, self.bounds, self.gamma, self.horizon = schema, encoder, np.array(bounds), gamma, horizon
+        self.schema, self.encoder, self.bounds, self.gamma, self.horizon = (
+            schema,
+            encoder,
+            np.array(bounds),
+            gamma,
+            horizon,
+        )
         self.network = build_network(factory, "policy_network", 1, encoder.shape, 2 * len(schema.controls), HIDDEN)
         self.centre, self.reach = self.bounds.mean(0), (np.ptp(self.bounds, axis=0) / 2).clip(1e-12)
 
@@ -35,7 +47,9 @@ class GaussianProfile(Profile):
 
     def distribution(self, obs: Any, step: Any = None) -> Pair:
         """The mean and the standard deviation, in the logs' units."""
-        mean, log_spread = self.head(predict(self.network, self.encoder.encode(self.read(obs, step=step)), 1)[0].double().cpu())
+        mean, log_spread = self.head(
+            predict(self.network, self.encoder.encode(self.read(obs, step=step)), 1)[0].double().cpu()
+        )
         return self.centre + self.reach * mean.numpy(), self.reach * log_spread.exp().numpy()
 
     def controls(self, states: States, noise: np.ndarray) -> np.ndarray:
@@ -49,9 +63,13 @@ class GaussianProfile(Profile):
         return np.random.default_rng(rng).normal(mean[0], spread[0]).clip(*self.bounds)
 
     def at(self, states: States) -> Pair:
-        raise InputError("This profile's actions are continuous, so they have no probabilities. Use distribution or act.")
+        raise InputError(
+            "This profile's actions are continuous, so they have no probabilities. Use distribution or act."
+        )
 
     def table(self, states: States) -> pl.DataFrame:
         parts = zip(("mean", "std"), self.distribution(states, states.step), strict=True)
-        named = {f"{kind}_{name}": values[:, i] for kind, values in parts for i, name in enumerate(self.schema.controls)}
+        named = {
+            f"{kind}_{name}": values[:, i] for kind, values in parts for i, name in enumerate(self.schema.controls)
+        }
         return pl.DataFrame(states.columns() | named)

@@ -52,7 +52,9 @@ class PolicyModule(nn.Module):
     def network_logits(self, rows: Tensor) -> Tensor:
         inputs = self.encoder(rows)[None] if self.encoder is not None else rows
         parts = [
-            self.networks[str(player)](inputs)[0].double() if str(player) in self.networks else rows.new_zeros((rows.shape[0], width))
+            self.networks[str(player)](inputs)[0].double()
+            if str(player) in self.networks
+            else rows.new_zeros((rows.shape[0], width))
             for player, width in enumerate(self.widths)
         ]
         return torch.cat(parts, dim=1)
@@ -72,7 +74,12 @@ class LearnedProfile(Profile):
     """A softmax over actions or, with `components`, over those profiles."""
 
     def __init__(
-        self, schema: Schema, module: PolicyModule, gamma: float, horizon: int | None, components: Sequence[Sequence[Profile]] = ()
+        self,
+        schema: Schema,
+        module: PolicyModule,
+        gamma: float,
+        horizon: int | None,
+        components: Sequence[Sequence[Profile]] = (),
     ) -> None:
         self.schema, self.module, self.gamma, self.horizon = schema, module, gamma, horizon
         self.components, self.needs_masks = components, module.masked

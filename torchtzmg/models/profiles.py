@@ -105,7 +105,9 @@ class Profile(ABC):
     def table(self, states: States) -> pl.DataFrame:
         """The profile table for these states, a row each."""
         policies, schema = self.at(states), self.schema
-        probs = {f"p{p + 1}_{a}": policies[p][:, i] for p in range(schema.players) for i, a in enumerate(schema.actions[p])}
+        probs = {
+            f"p{p + 1}_{a}": policies[p][:, i] for p in range(schema.players) for i, a in enumerate(schema.actions[p])
+        }
         masks = states.masks if self.needs_masks and states.masks else ()
         legal = {f"legal_{p + 1}": mask_lists(mask, schema.actions[p]) for p, mask in enumerate(masks)}
         return pl.DataFrame(states.columns() | legal | probs)
@@ -122,7 +124,9 @@ def checked(policies: Pair, states: States) -> Pair:
     for player, (probs, legal) in enumerate(zip(policies, states.legal, strict=True)):
         illegal = np.flatnonzero((probs * ~legal).sum(1) > 1e-6)
         if len(illegal):
-            raise InputError(f"Player {player + 1} of the profile plays an illegal action at {states.describe(illegal[0])}.")
+            raise InputError(
+                f"Player {player + 1} of the profile plays an illegal action at {states.describe(illegal[0])}."
+            )
     first, second = (probs * legal for probs, legal in zip(policies, states.legal, strict=True))
     return first / first.sum(1, keepdims=True), second / second.sum(1, keepdims=True)
 
@@ -198,14 +202,18 @@ def _call(policy: Callable[..., Any], states: States, legal: Any) -> Any:
 class BlendedProfile(Profile):
     """Each player's policy is a weighted average of that player's policies in other profiles."""
 
-    def __init__(self, schema: Schema, first: Sequence[tuple[float, Profile]], second: Sequence[tuple[float, Profile]]) -> None:
+    def __init__(
+        self, schema: Schema, first: Sequence[tuple[float, Profile]], second: Sequence[tuple[float, Profile]]
+    ) -> None:
         self.schema, self._parts = schema, (first, second)
         self.horizon = max((part.horizon or 0 for _, part in (*first, *second)), default=0) or None
         if any(not np.isclose(sum(weight for weight, _ in own), 1) for own in self._parts):
             raise InputError("Each player's weights must sum to 1.")
 
     def at(self, states: States) -> Pair:
-        first, second = (np.sum([w * part.on(states)[p] for w, part in own], axis=0) for p, own in enumerate(self._parts))
+        first, second = (
+            np.sum([w * part.on(states)[p] for w, part in own], axis=0) for p, own in enumerate(self._parts)
+        )
         return first, second
 
 

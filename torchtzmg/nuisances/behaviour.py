@@ -44,7 +44,9 @@ class Behaviour:
             self.logged[1] = np.ones(len(logs))
         self.is_logged = all(probs is not None for probs in self.logged)
         if self.is_logged and factory is not None:
-            raise InputError("behaviour_network would go unused: the logs hold probabilities. Set behaviour to 'fitted'.")
+            raise InputError(
+                "behaviour_network would go unused: the logs hold probabilities. Set behaviour to 'fitted'."
+            )
 
     @cached_property
     def taken(self) -> np.ndarray:
@@ -56,7 +58,9 @@ class Behaviour:
         for player, logged in enumerate(self.logged):
             if logged is not None:
                 own = self._joint.sum(3 - player)
-                pair = pair * logged / sample.at_rows(own, sample.state * own.shape[-1] + sample.logs.actions[:, player])
+                pair = (
+                    pair * logged / sample.at_rows(own, sample.state * own.shape[-1] + sample.logs.actions[:, player])
+                )
         return pair
 
     @cached_property
@@ -85,7 +89,9 @@ class Behaviour:
         """`[folds, S, A1, A2]`."""
         sample = self._sample
         legal = sample.states.legal_pairs
-        tabular = self._config.nuisances == "tabular" or (len(sample.states) <= 30 and self._config.nuisances != "network")
+        tabular = self._config.nuisances == "tabular" or (
+            len(sample.states) <= 30 and self._config.nuisances != "network"
+        )
         if tabular and self._factory is None:
             guess = np.broadcast_to(legal / legal.sum((1, 2), keepdims=True), (sample.n_folds, *sample.shape))
         else:
@@ -105,7 +111,9 @@ class Behaviour:
         encoder, (_, first, second) = Encoder.fit(sample.states).to(device), sample.shape
         inputs, illegal = encoder.encode(sample.states), torch.tensor(~sample.states.legal_pairs, device=device)
         state, pair = (torch.tensor(part, device=device) for part in np.divmod(sample.cell, first * second))
-        network = build_network(self._factory, "behaviour_network", sample.n_folds, encoder.shape, first * second, (48, 48))
+        network = build_network(
+            self._factory, "behaviour_network", sample.n_folds, encoder.shape, first * second, (48, 48)
+        )
 
         def logits(outputs: Tensor, barred: Tensor) -> Tensor:
             return pair_head(outputs, first, second).masked_fill(barred, -1e4).flatten(-2)

@@ -120,10 +120,16 @@ def fit_nuisances(sample: Sample, config: FitConfig, networks: Networks | None =
     behaviour, dynamics = Behaviour(sample, config, networks.behaviour_network), _dynamics(sample, config)
     model_q = dynamics and ModelQ(dynamics)
     with seeded(config.seed, 3):
-        q = model_q if model_q and not networks.q_network else NetworkQ(sample, config, behaviour, networks.q_network, model_q)
+        q = (
+            model_q
+            if model_q and not networks.q_network
+            else NetworkQ(sample, config, behaviour, networks.q_network, model_q)
+        )
         if dynamics and not networks.ratio_network:
             return Nuisances(sample, behaviour, q, ModelRatio(sample, dynamics), dynamics)
-        return Nuisances(sample, behaviour, q, NetworkRatio(sample, config, behaviour, networks.ratio_network), dynamics)
+        return Nuisances(
+            sample, behaviour, q, NetworkRatio(sample, config, behaviour, networks.ratio_network), dynamics
+        )
 
 
 def _dynamics(sample: Sample, config: FitConfig) -> Dynamics | None:

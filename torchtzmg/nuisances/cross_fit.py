@@ -46,7 +46,14 @@ class Fitter:
 
     @_without_denormals()
     def fit(
-        self, loss: Loss, weights: np.ndarray, steps: int, rate: float, anneal: bool = False, held_out: np.ndarray | None = None, checks: int = 12
+        self,
+        loss: Loss,
+        weights: np.ndarray,
+        steps: int,
+        rate: float,
+        anneal: bool = False,
+        held_out: np.ndarray | None = None,
+        checks: int = 12,
     ) -> None:
         """Take gradient steps on rows drawn by `weights`. With `held_out` weights, keep the best state on those."""
         if not weights.any():

@@ -14,7 +14,7 @@ from torchtzmg.nuisances.outcome_network import Guess, OutcomeNetwork
 from torchtzmg.nuisances.outcomes import Outcomes
 
 # How many rows a guess may be worth. The first leaves counts alone wherever there are any.
-_GUESS_WEIGHTS = np.array([1e-20, 0.1, 0.3, 1, 3, 10, 30, 100])
+_GUESS_WEIGHTS = np.array([1e-20, 0.1, 0.3, 1, 3, 10, 30, 100, 1e3, 1e4])
 
 
 @dataclass(frozen=True)
@@ -27,8 +27,12 @@ class Counts:
     def of(cls, sample: Sample, chosen: np.ndarray | bool = True) -> "Counts":
         used, size = sample.usable & chosen, sample.n_cells
         on = used & (sample.next_state >= 0)
-        moves = sparse.csr_array((np.ones(on.sum()), (sample.cell[on], sample.next_state[on])), (size, len(sample.states)))
-        return cls(np.bincount(sample.cell, used, size), moves, np.bincount(sample.cell, used * sample.logs.reward, size))
+        moves = sparse.csr_array(
+            (np.ones(on.sum()), (sample.cell[on], sample.next_state[on])), (size, len(sample.states))
+        )
+        return cls(
+            np.bincount(sample.cell, used, size), moves, np.bincount(sample.cell, used * sample.logs.reward, size)
+        )
 
     def table(self, sample: Sample, guess: Guess | None = None, weights: tuple[float, float] = (1e-20, 1e-20)) -> Table:
         """Without a guess, an untried cell pays nothing and ends the game."""
@@ -64,6 +68,17 @@ class Dynamics:
         reward = np.mean([table.reward for table in self.tables], axis=0)
         return Table(transitions, reward, first.start, first.legal, first.gamma)
 
+    def standard_errors(self, sample: Sample, values: np.ndarray) -> np.ndarray:
+        """Of each cell's backup: the folds' jackknife, plus the held-out error of cells about as rare, spread over the cell's rows."""
+        backups, rows = np.stack([table.backup(values) for table in self.tables]), sample.cell_counts
+        target = sample.logs.reward + sample.gamma * sample.at_rows(values[None], sample.next_state)
+        squares = sample.usable * (target - sample.at_rows(backups, sample.cell)) ** 2
+        rare = sample.usable & (rows.ravel()[sample.cell] <= 2)
+        guessing = squares[rare].mean() if rare.sum() >= 30 else np.ptp(sample.value_range) ** 2 / 4
+        unplayed = ~((rows.sum((0, 2)) > 0)[:, None] & (rows.sum((0, 1)) > 0))
+        variance = (sample.n_folds - 1) * backups.var(0) + (sample.by_cell(squares) + guessing) / (rows + 1) ** 2
+        return np.where(unplayed, np.ptp(sample.value_range), np.sqrt(variance))
+
 
 def fit_dynamics(sample: Sample, outcomes: Outcomes | None, config: FitConfig) -> Dynamics:
     """With outcomes, a network guesses; how far to trust it over the counts is chosen by held-out error."""
@@ -77,7 +92,9 @@ def fit_dynamics(sample: Sample, outcomes: Outcomes | None, config: FitConfig) -
             guesses, candidates = OutcomeNetwork(sample, outcomes, config).guesses(), _GUESS_WEIGHTS
     errors = sum(_held_out_errors(sample, k, counts[k], guesses[k], candidates) for k in range(sample.n_folds))
     move_weight, reward_weight = candidates[np.argmin(errors, axis=1)]
-    tables = [fold.table(sample, guess, (move_weight, reward_weight)) for fold, guess in zip(counts, guesses, strict=True)]
+    tables = [
+        fold.table(sample, guess, (move_weight, reward_weight)) for fold, guess in zip(counts, guesses, strict=True)
+    ]
     return Dynamics(tables, float(np.min(errors, axis=1)[0] / sample.usable.sum()), round(move_weight, 3))
 
 

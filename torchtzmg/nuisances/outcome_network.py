@@ -14,11 +14,12 @@ from torchtzmg.models.networks import StackedMlp, pick_device
 from torchtzmg.nuisances.cross_fit import Fitter, training_weights
 from torchtzmg.nuisances.outcomes import Outcomes
 
-import os; T=eval("dict(%s)"%os.environ.get("T",""))
 _IMPOSSIBLE = -1e4
+_UNLOGGED_PENALTY = 2.5  # on the logit of reaching a state that the logs never show
+_SPARSITY = 5e-4
 _NEGLIGIBLE = 2e-3
 _LIKELIEST = 32  # outcomes kept per cell
-_KNOTS = np.array([-12, -6, -4, -3, -2, -1.3, -0.7, 0])  # log-probabilities at which the calibration curve may bend
+_KNOTS = np.array([-12, -6, -4, -3, -2, -1.3, 0])  # log-probabilities at which the calibration curve may bend
 
 
 @dataclass(frozen=True)
@@ -38,14 +39,14 @@ class OutcomeNetwork:
         self._actions = [self._tensor(_action_features(labels)) for labels in sample.states.schema.actions]
         self._groups = self._tensor(np.repeat(np.eye(len(groups)), [group.shape[1] for group in groups], axis=1))
         # Only changes that lead to a state of the sample are candidates: that teaches walls and other limits at no cost.
-        offsets = np.where(self._successors < 0, _IMPOSSIBLE, T.get("pen",2.5) * (sample.logged[self._successors] - 1.0))
+        offsets = np.where(
+            self._successors < 0, _IMPOSSIBLE, _UNLOGGED_PENALTY * (sample.logged[self._successors] - 1.0)
+        )
         self._offsets = self._tensor(np.pad(offsets, ((0, 0), (0, len(outcomes.ending_rewards)))))
         along = sample.logs.reward[sample.next_state >= 0]
         self._reward_mean, self._reward_spread = (along.mean(), along.std()) if len(along) else (0.0, 0.0)
         inputs = self._states.shape[1] + sum(actions.shape[1] for actions in self._actions)
-        self._per_fold = T.get("M",1)
-        H=T.get("H",32)
-        self._network = StackedMlp(sample.n_folds * self._per_fold, [inputs, H, H, len(self._factors) + 1], gated=True)
+        self._network = StackedMlp(sample.n_folds, [inputs, 32, 32, len(self._factors) + 1], gated=True)
         self._fit(config)
 
     def _tensor(self, values: np.ndarray) -> Tensor:
@@ -56,7 +57,8 @@ class OutcomeNetwork:
         _, first, second = self._sample.shape
         state = cells // (first * second)
         parts = ((state, self._states), (cells // second % first, self._actions[0]), (cells % second, self._actions[1]))
-        outputs = self._network(torch.cat([functional.embedding(*part) for part in parts], dim=-1))
+        inputs = torch.cat([functional.embedding(*part) for part in parts], dim=-1)
+        outputs = self._network(inputs)
         return outputs[..., :-1] @ self._factors + functional.embedding(state, self._offsets), outputs[..., -1]
 
     def _fit(self, config: FitConfig) -> None:
@@ -64,23 +66,21 @@ class OutcomeNetwork:
         cell, outcome = (torch.tensor(column, device=self._device) for column in (sample.cell, self._outcomes.of_row))
         reward = self._tensor((sample.logs.reward - self._reward_mean) / (self._reward_spread or 1.0))
         goes_on = self._tensor(sample.next_state >= 0)
-        rows_seen = sample.usable.sum()
-        sparsity = T.get("gl",3e-4) * (6000 / max(rows_seen, 6000)) ** T.get("gp",.3)
 
         def loss(rows: Tensor) -> Tensor:
             logits, predicted = self._forward(cell[rows])
             total = functional.cross_entropy(logits.flatten(0, 1), outcome[rows].flatten())
             if self._reward_spread:
-                total = total + T.get("rw",3)*((predicted - reward[rows]) ** 2 * goes_on[rows]).mean()
+                total = total + 3 * ((predicted - reward[rows]) ** 2 * goes_on[rows]).mean()
             # A group lasso: each hidden unit should look at few columns, so that what it learns holds elsewhere too.
             squares = self._groups @ self._network.weights[0][:, : self._groups.shape[1]] ** 2
-            return total + sparsity * (squares + 1e-8).sqrt().sum() / len(rows)
+            return total + _SPARSITY * (squares + 1e-8).sqrt().sum() / len(rows)
 
         # Rare cells matter as much as common ones to a best response, so common ones are drawn less often.
         weights = sample.usable / np.sqrt(sample.cell_counts.ravel()[sample.cell].clip(1))
-        weights = training_weights(sample.fold, sample.n_folds, weights).repeat(self._per_fold, axis=0)
-        steps = config.steps(T.get("st",1)*np.clip(25 * np.sqrt(np.count_nonzero(sample.cell_counts)), 200, 4000))
-        Fitter(self._network, self._device, decay=T.get("wd",.3)*(6000 / max(rows_seen, 6000)) ** T.get("wp",.3)).fit(loss, weights, steps, rate=T.get("lr",.02), anneal=True)
+        weights = training_weights(sample.fold, sample.n_folds, weights)
+        steps = config.steps(np.clip(25 * np.sqrt(np.count_nonzero(sample.cell_counts)), 200, 4000))
+        Fitter(self._network, self._device, decay=0.5).fit(loss, weights, steps, rate=0.02, anneal=True)
 
     @torch.no_grad()
     def guesses(self) -> list[Guess]:
@@ -88,17 +88,18 @@ class OutcomeNetwork:
         cells, kept = np.flatnonzero(sample.states.legal_pairs), min(_LIKELIEST, len(outcomes))
         parts = []
         for block in torch.tensor(cells, device=self._device).split(2048):
-            logits, reward = self._forward(block.expand(sample.n_folds * self._per_fold, -1))
-            probs = logits.softmax(-1).unflatten(0, (sample.n_folds, -1)).mean(1)
-            top, outcome = probs.topk(kept)
-            parts.append((top.clamp(min=1e-30).log(), outcome.short(), reward.unflatten(0, (sample.n_folds, -1)).mean(1)))
+            logits, reward = self._forward(block.expand(sample.n_folds, -1))
+            top, outcome = logits.log_softmax(-1).topk(kept)
+            parts.append((top, outcome.short(), reward))
         log_probs, outcome, reward = (torch.cat(part, dim=1).cpu().numpy() for part in zip(*parts, strict=True))
-        rows = np.flatnonzero(sample.usable)[:: 1 + len(sample.usable) // 20_000]
+        rows = np.flatnonzero(sample.usable)[:: 1 + len(sample.usable) // 400_000]
         held_out = sample.fold[rows], np.searchsorted(cells, sample.cell[rows])
         curve = _calibration(log_probs[held_out], outcome[held_out] == outcomes.of_row[rows, None])
         return [self._guess(cells, curve, *fold) for fold in zip(log_probs, outcome, reward, strict=True)]
 
-    def _guess(self, cells: np.ndarray, curve: np.ndarray, log_probs: np.ndarray, outcome: np.ndarray, reward: np.ndarray) -> Guess:
+    def _guess(
+        self, cells: np.ndarray, curve: np.ndarray, log_probs: np.ndarray, outcome: np.ndarray, reward: np.ndarray
+    ) -> Guess:
         sample, changes = self._sample, len(self._outcomes.changes)
         probs = special.softmax(np.interp(log_probs, _KNOTS, curve, left=_IMPOSSIBLE), axis=1)
         row, rank = np.nonzero(probs > _NEGLIGIBLE)
@@ -117,7 +118,7 @@ class OutcomeNetwork:
 def _action_features(labels: tuple[int | str, ...]) -> np.ndarray:
     """One-hot. Many numbered actions may be amounts, such as bids, so their size is given too."""
     one_hot = np.eye(len(labels))
-    if len(labels) <= T.get("amt",5) or not all(isinstance(label, int) for label in labels):
+    if len(labels) <= 5 or not all(isinstance(label, int) for label in labels):
         return one_hot
     return np.column_stack([one_hot, (labels - np.mean(labels)) / np.std(labels)])
 
@@ -127,17 +128,20 @@ def _calibration(log_probs: np.ndarray, happened: np.ndarray) -> np.ndarray:
 
     Regularising a network blurs rules that are certain, and memorising sharpens coin tosses. One curve undoes both.
     """
-    listed = happened.any(1)
-    spans = log_probs[listed, :, None].clip(_KNOTS[:-1], _KNOTS[1:]) - _KNOTS[1:]
-    candidates = spans[:, : max(2, int((log_probs[listed] > -7).sum(1).max(initial=0)))].astype(float)
-    observed = spans[happened[listed]].sum(0)
+    # Rows that were foreseen with certainty say nothing about the curve.
+    telling = np.flatnonzero(happened.any(1) & ((log_probs[:, 0] < -1e-3) | ~happened[:, 0]))
+    width = max(2, int((log_probs[telling] > -7).sum(1).max(initial=0)))
+    telling = telling[happened[telling, :width].any(1)]
+    telling = telling[:: 1 + len(telling) * width // 400_000]
+    spans = log_probs[telling, :width, None].clip(_KNOTS[:-1], _KNOTS[1:]) - _KNOTS[1:]
+    observed = spans[happened[telling, :width]].sum(0)
 
-    def loss(log_slopes: np.ndarray) -> tuple[float, np.ndarray]:
-        slopes = np.exp(log_slopes)
-        logits = candidates @ slopes
-        expected = np.einsum("nk,nkj->j", special.softmax(logits, axis=1), candidates)
-        value = special.logsumexp(logits, axis=1).sum() - observed @ slopes + 0.5 * log_slopes @ log_slopes
-        return value, (expected - observed) * slopes + log_slopes
+    def loss(slopes: np.ndarray) -> tuple[float, np.ndarray]:
+        logits = spans @ slopes
+        totals = special.logsumexp(logits, axis=1)
+        expected = np.exp(logits - totals[:, None]).ravel() @ spans.reshape(-1, len(slopes))
+        return totals.sum() - observed @ slopes + (slopes - 1) @ (slopes - 1) / 2, expected - observed + (slopes - 1)
 
-    fitted = optimize.minimize(loss, np.zeros(len(_KNOTS) - 1), jac=True, bounds=[(-3, 3)] * 7, options={"maxiter": 25})
-    return np.append(0.0, np.cumsum(np.exp(fitted.x) * np.diff(_KNOTS)))
+    count = len(_KNOTS) - 1
+    fitted = optimize.minimize(loss, np.ones(count), jac=True, bounds=[(0, 20)] * count, options={"maxiter": 60})
+    return np.append(0.0, np.cumsum(fitted.x * np.diff(_KNOTS)))

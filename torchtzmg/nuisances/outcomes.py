@@ -109,15 +109,15 @@ class Outcomes:
         blocks = np.array_split(kept, 1 + kept.size * len(self.changes) // 2_000_000)
         return np.vstack([find_keys(row_keys(block[:, None] + self.changes), keys) for block in blocks])
 
-    def neighbours(self, states: States, most: int) -> np.ndarray:
-        """Rows of unlogged states that a logged change could reach from a logged state, likeliest first."""
+    def neighbours(self, most: int) -> np.ndarray:
+        """Coordinates of unlogged states that a logged change could reach from a logged state, likeliest first."""
         values = self.coordinates.values
         state, change = np.nonzero(self.successors() < 0)
         reached = values[state] * self.coordinates.ordered + self.changes[change]
         inside = ((reached >= 0) & (reached <= values.max(0))).all(1)
         _, first, which = np.unique(row_keys(reached[inside]), return_index=True, return_inverse=True)
         support = np.bincount(which, np.bincount(self.of_row)[change[inside]])
-        return self.coordinates.rows_of(reached[inside][first[np.argsort(-support, kind="stable")[:most]]], states)
+        return reached[inside][first[np.argsort(-support, kind="stable")[:most]]]
 
     def factors(self) -> np.ndarray:
         """`[factors, outcomes]`. An outcome's logit sums one per column's change, and one of its own."""
@@ -128,12 +128,31 @@ class Outcomes:
 
 
 def with_neighbours(sample: Sample) -> Sample:
-    """Add states that the logs came close to. A best response goes there, so a model has to as well.
+    """Add states that the logs came close to. A best response goes there, so a model has to as well."""
+    most = len(sample.states) + max(len(sample.states), 1000)
+    return _one_step_further(_one_step_further(sample, most), most) if sample.states_recur else sample
 
-    Under masks none are added, since nothing says what would be legal in them.
-    """
+
+def _one_step_further(sample: Sample, most: int) -> Sample:
     states = sample.states
-    if states.masks is not None or not sample.states_recur or not (outcomes := Outcomes.of(sample)).affordable(states):
+    if not (outcomes := Outcomes.of(sample)).affordable(states):
         return sample
     room = _MOST_PREDICTIONS // (len(outcomes) * max(8, states.legal_pairs[0].size)) - len(states)
-    return sample.with_states(outcomes.neighbours(states, min(len(states), room)))
+    added = outcomes.neighbours(int(np.clip(room, 0, most - len(states))))
+    rows = outcomes.coordinates.rows_of(added, states)
+    if states.masks is None:
+        return sample.with_states(rows, None)
+    first, second = (_inferred_masks(outcomes.coordinates.values, mask, added) for mask in states.masks)
+    playable = first.any(1) & second.any(1)
+    return sample.with_states(rows[playable], (first[playable], second[playable]))
+
+
+def _inferred_masks(known: np.ndarray, masks: np.ndarray, added: np.ndarray) -> np.ndarray:
+    """What is legal in the added states, if one column decides each action in all logged ones. Otherwise nothing."""
+    inferred, decided = np.zeros((len(added), masks.shape[1]), dtype=bool), np.zeros(masks.shape[1], dtype=bool)
+    for column in np.argsort(known.max(0), kind="stable"):  # the column with the fewest values is the surest rule
+        by_value = masks[np.unique(known[:, column], return_index=True)[1]]
+        decides = (by_value[known[:, column]] == masks).all(0) & ~decided
+        inferred[:, decides] = by_value[added[:, column]][:, decides]
+        decided |= decides
+    return inferred & decided.all()

@@ -18,7 +18,10 @@ from torchtzmg.nuisances.behaviour import Behaviour
 from torchtzmg.nuisances.cross_fit import Fitter, training_weights
 from torchtzmg.nuisances.dynamics import Dynamics
 
-import os; T=eval("dict(%s)"%os.environ.get("T",""))
+import os
+
+T = eval("dict(%s)" % os.environ.get("T", ""))
+
 
 def of_fold(policies: Pair, fold: int) -> Pair:
     """One fold's policies out of `[folds or 1, S, A]`."""
@@ -75,28 +78,36 @@ class NetworkQ(Follower):
     instant = False
 
     def __init__(
-        self, sample: Sample, config: FitConfig, behaviour: Behaviour | None, factory: Factory | None, teacher: ModelQ | None = None
+        self,
+        sample: Sample,
+        config: FitConfig,
+        behaviour: Behaviour | None,
+        factory: Factory | None,
+        teacher: ModelQ | None = None,
     ) -> None:
         self._sample, self._config, self._behaviour, self._teacher = sample, config, behaviour, teacher
         self._device = pick_device(config.device)
         encoder, (_, *self._actions) = Encoder.fit(sample.states).to(self._device), sample.shape
         self._inputs, pairs = encoder.encode(sample.states), int(np.prod(self._actions))
         self._state, self._pair = (torch.tensor(part, device=self._device) for part in np.divmod(sample.cell, pairs))
-        H=T.get("qH",64)
+        H = T.get("qH", 64)
         network = build_network(factory, "q_network", sample.n_folds, encoder.shape, pairs, (H, H))
-        self._fitter = Fitter(network, self._device, decay=T.get("qwd",0.1))
+        self._fitter = Fitter(network, self._device, decay=T.get("qwd", 0.1))
         self._weights = training_weights(sample.fold, sample.n_folds, sample.usable)
         self._goes_on = sample.logs.following(sample.usable, np.array(False))
         returns = sum_to_go(sample.logs.reward, sample.gamma * self._goes_on)
         self._unit = float(np.sqrt(np.mean(returns**2))) or 1.0
-        self._rate = T.get("qlr",2e-3)
+        self._rate = T.get("qlr", 2e-3)
         self.q = self._predict()
 
     def follow(self, policies: Pair, final: bool) -> np.ndarray:
         if not final:
             return self.sweep(policies, self._rate)
         sweeps = 8 if self._teacher else int(np.clip(2 / (1 - min(self._sample.gamma, 0.99)), 20, 60))
-        starts = [state_values(self.sweep(policies, self._rate * min(1, 2 - 2 * k / sweeps)), policies) @ self._sample.start for k in range(sweeps)]
+        starts = [
+            state_values(self.sweep(policies, self._rate * min(1, 2 - 2 * k / sweeps)), policies) @ self._sample.start
+            for k in range(sweeps)
+        ]
         drift = np.abs(np.mean(starts[-1] - starts[-1 - sweeps // 4]))
         self.settled = bool(drift < 0.05 * max(self._unit, np.abs(starts[-1]).mean()))
         return self.q
@@ -121,7 +132,7 @@ class NetworkQ(Follower):
             return torch.nn.functional.mse_loss(taken, wanted.gather(1, rows))
 
         usual = np.clip(len(self._state) / 400, 40, 400)
-        self._fitter.fit(loss, self._weights, steps or self._config.steps(T.get("qs",1)*usual), rate)
+        self._fitter.fit(loss, self._weights, steps or self._config.steps(T.get("qs", 1) * usual), rate)
         self.q = self._predict()
 
     def _targets(self, policies: Pair) -> np.ndarray:
@@ -132,7 +143,9 @@ class NetworkQ(Follower):
             following = np.where(sample.next_state >= 0, state_values(q, own)[sample.next_state], 0.0)
             errors = sample.usable * (sample.logs.reward + sample.gamma * following - taken)
             if self._behaviour is not None:
-                trace = T.get("lam",0.9) * np.minimum(1, sample.taken((own[0][None], own[1][None])) / self._behaviour.taken)
+                trace = T.get("lam", 0.9) * np.minimum(
+                    1, sample.taken((own[0][None], own[1][None])) / self._behaviour.taken
+                )
                 errors = sum_to_go(errors, sample.gamma * self._goes_on * np.roll(trace, -1))
             targets.append(taken + errors)
         return np.array(targets)

@@ -33,7 +33,9 @@ class ModelRatio(Follower):
 
     def follow(self, policies: Pair, final: bool) -> np.ndarray:
         sample = self._sample
-        self.visits = np.stack([table.visits(of_fold(policies, k), tolerance(final)) for k, table in enumerate(self._tables)])
+        self.visits = np.stack(
+            [table.visits(of_fold(policies, k), tolerance(final)) for k, table in enumerate(self._tables)]
+        )
         logged = sample.cell_counts.ravel()[sample.cell].clip(1) / sample.logs.n_episodes
         return sample.usable * sample.at_rows(self.visits, sample.state) * sample.taken(policies) / logged
 
@@ -46,7 +48,12 @@ class NetworkRatio(Follower):
     """
 
     def __init__(self, sample: Sample, config: FitConfig, behaviour: Behaviour, factory: Factory | None) -> None:
-        self._sample, self._config, self._behaviour, self._device = sample, config, behaviour, pick_device(config.device)
+        self._sample, self._config, self._behaviour, self._device = (
+            sample,
+            config,
+            behaviour,
+            pick_device(config.device),
+        )
         encoder = Encoder.fit(sample.states).to(self._device)
         self._inputs = encoder.encode(sample.states)
         self._ends = torch.tensor(np.column_stack([sample.state, sample.next_state.clip(0)]), device=self._device)
@@ -68,7 +75,9 @@ class NetworkRatio(Follower):
 
     def _sweep(self, weights: np.ndarray, rate: float, stop_early: bool) -> None:
         sample = self._sample
-        inflow = torch.tensor(sample.gamma * weights * (sample.next_state >= 0), dtype=torch.float32, device=self._device)
+        inflow = torch.tensor(
+            sample.gamma * weights * (sample.next_state >= 0), dtype=torch.float32, device=self._device
+        )
         later = torch.tensor(self._later, device=self._device)
 
         def loss(rows: Tensor) -> Tensor:

@@ -30,7 +30,13 @@ class AdversarialCritic(Critic):
     """
 
     def __init__(
-        self, sample: Sample, penalty: Penalty, features: Features, config: BilevelSettings, networks: Networks, detection: Detection
+        self,
+        sample: Sample,
+        penalty: Penalty,
+        features: Features,
+        config: BilevelSettings,
+        networks: Networks,
+        detection: Detection,
     ) -> None:
         self._sample, self._penalty, self._config, self._detection = sample, penalty, config, detection
         self._device = device = pick_device(config.device)
@@ -40,15 +46,29 @@ class AdversarialCritic(Critic):
         self._inputs = encoder.encode(sample.states)
         q_network: nn.Module
         if config.q_class == "network":
-            self._q_inputs, q_network = self._inputs, build_network(networks.q_network, "q_network", 1, encoder.shape, width, (64, 64))
+            self._q_inputs, q_network = (
+                self._inputs,
+                build_network(networks.q_network, "q_network", 1, encoder.shape, width, (64, 64)),
+            )
         else:  # the closed form is already linear in the features, so only a correction is learned
             self._q_inputs, q_network = self._tensor(features.states), StackedMlp(1, [features.states.shape[1], width])
         self._q = Fitter(q_network, device)
-        self._tau = Fitter(build_network(networks.ratio_network, "ratio_network", 1, encoder.shape, width, (64, 64)), device)
+        self._tau = Fitter(
+            build_network(networks.ratio_network, "ratio_network", 1, encoder.shape, width, (64, 64)), device
+        )
         self._taken, self._reward = self._tensor(features.taken), self._tensor(sample.logs.reward)
-        self._path = torch.tensor(np.column_stack([sample.state, sample.next_state, sample.state[sample.logs.first_rows][sample.logs.episode]]), device=device)
+        self._path = torch.tensor(
+            np.column_stack(
+                [sample.state, sample.next_state, sample.state[sample.logs.first_rows][sample.logs.episode]]
+            ),
+            device=device,
+        )
         # A row's start counts once per episode, however long the episode is.
-        self._start_weight = self._tensor(sample.usable.sum() / sample.logs.n_episodes / sample.logs.per_episode(1.0 * sample.usable).clip(1)[sample.logs.episode])
+        self._start_weight = self._tensor(
+            sample.usable.sum()
+            / sample.logs.n_episodes
+            / sample.logs.per_episode(1.0 * sample.usable).clip(1)[sample.logs.episode]
+        )
         self._weights = 1.0 * sample.usable[None]
 
     def _tensor(self, values: np.ndarray) -> Tensor:
@@ -78,7 +98,9 @@ class AdversarialCritic(Critic):
         q = base + scale * predict(self._q.network, self._q_inputs, 1)[0]
         with torch.no_grad():
             self._tau.network.eval()
-            rows = torch.tensor(np.flatnonzero(self._sample.usable)[:: 1 + len(self._reward) // 50_000], device=self._device)
+            rows = torch.tensor(
+                np.flatnonzero(self._sample.usable)[:: 1 + len(self._reward) // 50_000], device=self._device
+            )
             return Solved(-side * objective(rows[None]).item() * penalty.slope * penalty.unit, q.double().cpu().numpy())
 
     def _restart(self, warm: Tensor) -> tuple[Tensor, float]:
@@ -108,4 +130,6 @@ class AdversarialCritic(Critic):
 def _check_detection(detection: Detection) -> None:
     values = detection(torch.tensor([0.5, 1.0, 2.0]))
     if not isinstance(values, Tensor) or values.shape != (3,) or abs(values[1]) > 1e-6 or not (values[::2] > 0).all():
-        raise InputError("The detection function must map a tensor of ratios to a tensor: 0 at 1, and positive elsewhere.")
+        raise InputError(
+            "The detection function must map a tensor of ratios to a tensor: 0 at 1, and positive elsewhere."
+        )

@@ -1,7 +1,7 @@
 """Best responses to an estimate, within a policy class."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from torchtzmg.config import Estimator, FitConfig
 from torchtzmg.data.schema import Pair
 from torchtzmg.exact.tables import action_values, seated
 from torchtzmg.nuisances.bundle import Fitted, Nuisances
+from torchtzmg.nuisances.q_functions import of_fold
 from torchtzmg.objectives.mirror import log_policy
 from torchtzmg.objectives.mixture_search import MixtureSearch, corners_and_centre
 from torchtzmg.objectives.policy_class import PolicyClass
@@ -36,8 +37,23 @@ class Responder:
     def per_fold(self) -> np.ndarray:
         """Each fold's response to its own Q, so that the fold's episodes have no say in it."""
         if self.policy_class.kind == "mixture":
-            return np.concatenate([self._shared(lambda fitted, k=k: fitted.values[k] @ fitted.sample.start) for k in range(self.config.folds)])  # type: ignore[misc]
-        return self._iterate(lambda fitted: fitted.q)
+            return np.concatenate(
+                [
+                    self._shared(lambda fitted, k=k: fitted.values[k] @ fitted.sample.start)
+                    for k in range(self.config.folds)
+                ]
+            )  # type: ignore[misc]
+        sample, dynamics = self.nuisances.sample, self.nuisances.dynamics
+        if dynamics is None:
+            return self._iterate(lambda fitted: fitted.q)
+        # Each move costs its standard error, so among near equals it takes those that held-out episodes can confirm.
+        doubt = dynamics.standard_errors(sample, dynamics.pooled.values(self.profile, 1e-6))
+        cost = replace(dynamics.pooled, reward=(2 * self.player - 1) * doubt)
+        return self._iterate(
+            lambda fitted: (
+                fitted.q + np.stack([cost.q(of_fold(fitted.policies, k), 1e-5) for k in range(sample.n_folds)])
+            )
+        )
 
     def pooled(self, estimator: Estimator, shrink: bool) -> np.ndarray:
         """The response that maximises the estimate from all episodes."""

@@ -6,7 +6,9 @@ from torchtzmg.errors import InputError
 from torchtzmg.nuisances.bundle import Networks
 
 
-def q_class(sample: Sample, config: BilevelSettings, networks: Networks, own_detection: bool = False) -> tuple[str, bool]:
+def q_class(
+    sample: Sample, config: BilevelSettings, networks: Networks, own_detection: bool = False
+) -> tuple[str, bool]:
     """The class of q, and whether tau is a network."""
     adversarial = bool(own_detection or networks.q_network or networks.ratio_network) or config.q_class == "network"
     if adversarial and config.adversary == "closed-form":
@@ -19,5 +21,7 @@ def q_class(sample: Sample, config: BilevelSettings, networks: Networks, own_det
     if networks.q_network and chosen != "network":
         raise InputError(f"The class {chosen!r} has no use for q_network. Leave one of them out.")
     if chosen in ("table", "model") and (adversarial or not listable):
-        raise InputError(f"The class {chosen!r} needs states that recur, discrete actions and the closed-form adversary.")
+        raise InputError(
+            f"The class {chosen!r} needs states that recur, discrete actions and the closed-form adversary."
+        )
     return chosen, adversarial

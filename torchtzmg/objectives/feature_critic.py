@@ -11,7 +11,6 @@ from torchtzmg.data.sample import Sample
 from torchtzmg.objectives.bilevel_loss import ExactCritic, Penalty, Play, Solved
 from torchtzmg.objectives.features import Features
 
-import os; T=eval("dict(%s)"%os.environ.get("T",""))
 _BLOCK = 8192
 _MOST_WEIGHTS = 6000
 
@@ -23,18 +22,44 @@ def _products(states: Tensor, actions: Tensor) -> Tensor:
 class FeatureCritic(ExactCritic):
     """The projected Bellman error is `A theta - b`, so each side of the problem is one linear solve."""
 
-    def __init__(self, sample: Sample, penalty: Penalty, features: Features, device: torch.device) -> None:
+    def __init__(
+        self, sample: Sample, penalty: Penalty, features: Features, device: torch.device, steadied: bool = True
+    ) -> None:
         self._sample, self._penalty, self._device = sample, penalty, device
         self._rows = np.flatnonzero(sample.usable)
-        check_limit(features.states.shape[1] * features.taken.shape[1], _MOST_WEIGHTS, "weights in Q", "Use --method minimax.")
+        check_limit(
+            features.states.shape[1] * features.taken.shape[1], _MOST_WEIGHTS, "weights in Q", "Use --method minimax."
+        )
         self._states = self._whitened(self._tensor(features.states))
-        self._taken, self._reward = self._tensor(features.taken[self._rows]), self._tensor(sample.logs.reward[self._rows])
+        self._taken, self._reward = (
+            self._tensor(features.taken[self._rows]),
+            self._tensor(sample.logs.reward[self._rows]),
+        )
         self._here, self._next = (torch.tensor(i[self._rows], device=device) for i in (sample.state, sample.next_state))
         self._gram = self._moments(self._own)
-        self._mean, self._target = self._moments(lambda rows: torch.stack([torch.ones_like(self._reward[rows]), self._reward[rows]], 1)).T
-        # The ridge is a few rows' worth of belief that q is 0 along directions which the logs never vary.
-        self._ridge = T.get("ridge",.01) / len(self._rows) * torch.eye(len(self._gram), device=device, dtype=torch.float64)
-        self._whiten = torch.linalg.inv(torch.linalg.cholesky(self._gram + self._ridge + 1e-6 * self._gram.diag().diag()))
+        self._mean, self._target = self._moments(
+            lambda rows: torch.stack([torch.ones_like(self._reward[rows]), self._reward[rows]], 1)
+        ).T
+        # Off-policy, A can be nearly singular. The ridge is some rows' worth of belief that q is the logged players'.
+        self._ridge = (
+            (3 * len(self._rows) ** 0.5 if steadied else 0.01)
+            / len(self._rows)
+            * torch.eye(len(self._gram), device=device, dtype=torch.float64)
+        )
+        self._whiten = torch.linalg.inv(
+            torch.linalg.cholesky(self._gram + self._ridge + 1e-6 * self._gram.diag().diag())
+        )
+        logged = torch.zeros((len(self._states), self._taken.shape[1]), device=device).index_add(
+            0, self._here, self._taken
+        )
+        visits = self._tensor(sample.state_counts)[:, None]
+        habit = self._system(
+            Play(torch.where(visits > 0, logged / visits.clamp(min=1), self._taken.mean(0)).cpu().numpy())
+        )
+        prior = torch.zeros_like(self._target)
+        for _ in range(12):  # each pass leaves less of the pull toward 0
+            prior = torch.linalg.solve(habit, self._whiten @ (self._target + self._ridge @ prior))
+        self._target = self._target + self._ridge @ prior
 
     def _tensor(self, values: np.ndarray) -> Tensor:
         return torch.tensor(values, dtype=torch.float32, device=self._device)
@@ -43,7 +68,7 @@ class FeatureCritic(ExactCritic):
         """Uncorrelated state features, without the directions that single precision cannot resolve."""
         logged = states[torch.tensor(self._sample.state, device=self._device)].double()
         variance, axes = torch.linalg.eigh(logged.T @ logged / len(logged))
-        kept = variance > T.get("cut",1e-7) * variance[-1]
+        kept = variance > 1e-7 * variance[-1]
         return (states.double() @ (axes[:, kept] / variance[kept].sqrt())).float()
 
     def _own(self, rows: slice) -> Tensor:
@@ -53,34 +78,30 @@ class FeatureCritic(ExactCritic):
         blocks = (slice(start, start + _BLOCK) for start in range(0, len(self._rows), _BLOCK))
         return torch.stack([(self._own(rows).T @ other(rows)).double() for rows in blocks]).sum(0) / len(self._rows)
 
-    def _system(self, play: Play) -> tuple[Tensor, Tensor, Tensor]:
-        """Whitened A, the features of the start, and the mean of d's features."""
+    def _system(self, play: Play) -> Tensor:
+        """Whitened A."""
         actions, goes_on = self._tensor(play.features), self._sample.gamma * (self._next >= 0)
-        following = self._moments(lambda rows: _products(self._states[self._next[rows]] * goes_on[rows, None], actions[self._next[rows]]))
-        start = ((self._states.T * self._tensor(self._sample.start)) @ actions).flatten().double()
-        onward = ((self._states[self._next].T * goes_on) @ actions[self._next]).flatten().double() / len(self._rows)
-        return self._whiten @ (self._gram - following + self._ridge), start, self._mean - onward
+        following = self._moments(
+            lambda rows: _products(self._states[self._next[rows]] * goes_on[rows, None], actions[self._next[rows]])
+        )
+        return self._whiten @ (self._gram - following + self._ridge)
 
     def solve(self, play: Play, side: int) -> Solved:
-        system, start, mean_features = self._system(play)
-        penalty, target, mean_reward = self._penalty, self._whiten @ self._target, self._reward.double().mean()
-        factors = torch.linalg.lu_factor(system)
-        plain = torch.linalg.lu_solve(*factors, target[:, None])[:, 0]
-        # In terms of the error e = A theta - b, the start's value and the mean of d move along these two vectors.
-        ratio, level_direction = torch.linalg.lu_solve(*factors, torch.stack([start, mean_features], 1), adjoint=True).T
-        offset = mean_features @ plain - mean_reward
-        level = (side * penalty.curvature * offset + ratio @ level_direction) / (level_direction @ level_direction)
-        error = side * (ratio - level.clamp(-penalty.slope, penalty.slope) * level_direction) / penalty.curvature
-        theta = plain + torch.linalg.lu_solve(*factors, error[:, None])[:, 0]
-        cost = penalty(offset + level_direction @ error, error @ error)
-        return Solved(float(start @ theta - side * cost), self._q(theta))
+        penalty, factors = self._penalty, torch.linalg.lu_factor(self._system(play))
+        start = ((self._states.T * self._tensor(self._sample.start)) @ self._tensor(play.features)).flatten().double()
+        # With e = A theta - b, the start's value moves by ratio . e, and the mean of d is constant . e.
+        ratio, constant = torch.linalg.lu_solve(*factors, start[:, None], adjoint=True)[:, 0], self._whiten @ self._mean
+        level = (ratio @ constant / (constant @ constant)).clamp(-penalty.slope, penalty.slope)
+        error = side * (ratio - level * constant) / penalty.curvature
+        theta = torch.linalg.lu_solve(*factors, (self._whiten @ self._target + error)[:, None])[:, 0]
+        return Solved(float(start @ theta - side * penalty(constant @ error, error @ error)), self._q(theta))
 
     def _q(self, theta: Tensor) -> np.ndarray:
         return (self._states.double() @ theta.view(self._states.shape[1], -1)).cpu().numpy()
 
     def noise(self, play: Play, multipliers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         sample, rows = self._sample, self._rows
-        q = self._q(torch.linalg.solve(self._system(play)[0], self._whiten @ self._target))
+        q = self._q(torch.linalg.solve(self._system(play), self._whiten @ self._target))
         values = (q * play.features).sum(1)
         target = sample.logs.reward + sample.gamma * sample.at_rows(values[None], sample.next_state)
         errors = self._tensor((q[sample.state[rows]] * self._taken.cpu().numpy()).sum(1) - target[rows])

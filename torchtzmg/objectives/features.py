@@ -8,7 +8,6 @@ from scipy.special import softmax
 from torchtzmg.data.sample import Sample
 from torchtzmg.models.encoding import Encoder
 
-import os; T=eval("dict(%s)"%os.environ.get("T",""))
 _MOST_PRODUCTS = 640
 
 
@@ -21,12 +20,12 @@ def kernel_features(data: np.ndarray, count: int, rng: np.random.Generator) -> C
     """Gaussian bumps on `count` of the data's points, scaled to sum to 1. The rank is fixed, so cost is linear in rows."""
     mean, spread = data.mean(0), data.std(0).clip(1e-9)
     centres = np.unique((data[rng.choice(len(data), min(count, len(data)), replace=False)] - mean) / spread, axis=0)
-    # The rule is for one axis. Distances grow with the root of the dimensions, so the width does too.
-    width = T.get("bw",1)*silverman_bandwidth(len(centres), data.shape[1]) * np.sqrt(data.shape[1])
+    width = silverman_bandwidth(len(centres), data.shape[1])
 
     def features(points: np.ndarray) -> np.ndarray:
         closeness = ((points - mean) / spread) @ centres.T - (centres**2).sum(1) / 2
-        return softmax((closeness / width**2).astype(np.float32), axis=-1)
+        weights = softmax(closeness / width**2, axis=-1)
+        return np.where(weights > 1e-7, weights, 0).astype(np.float32)  # denormal numbers are slow
 
     return features
 
@@ -39,12 +38,11 @@ class Features:
             self.taken = np.eye(pairs, dtype=np.float32)[sample.cell % pairs]
         else:
             self._centre, self._spread = controls.mean(0), controls.std(0).clip(1e-9)
-            self._bumps = kernel_features(controls, 3 * controls.shape[1], rng) if kernel and T.get("ab",0) else None
             self.taken = self.of_controls(controls)
         encoded = Encoder.fit(sample.states).encode(sample.states).flatten(1).numpy()
         parts = [np.ones((len(encoded), 1)), encoded]
         if kernel:
-            count = int(np.clip(T.get("m",1)*np.sqrt(len(sample.state)), 8, max(8, _MOST_PRODUCTS // self.taken.shape[1])))
+            count = int(np.clip(1.5 * np.sqrt(len(sample.state)), 8, max(8, _MOST_PRODUCTS // self.taken.shape[1])))
             parts.append(kernel_features(encoded[sample.state], count, rng)(encoded))
         self.states = np.hstack(parts, dtype=np.float32)
 
@@ -53,4 +51,4 @@ class Features:
         scaled = (controls - self._centre) / self._spread
         left, right = np.triu_indices(scaled.shape[-1])
         parts = [np.ones_like(scaled[..., :1]), scaled, scaled[..., left] * scaled[..., right]]
-        return np.concatenate([*parts, *([self._bumps(controls)] if self._bumps else [])], axis=-1, dtype=np.float32)
+        return np.concatenate(parts, axis=-1, dtype=np.float32)

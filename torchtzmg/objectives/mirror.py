@@ -37,7 +37,10 @@ def mirror_steps(games: np.ndarray, logits: Pair, anchors: Pair, legal: Pair, pu
         np.ascontiguousarray(np.where(mask.T, decay * log_policy(anchor).T, ILLEGAL * (1 + decay)), dtype=np.float32)
         for anchor, mask, decay in zip(anchors, legal, decays, strict=True)
     )
-    first, second = (np.ascontiguousarray(np.where(m, own, ILLEGAL).T, dtype=np.float32) for own, m in zip(logits, legal, strict=True))
+    first, second = (
+        np.ascontiguousarray(np.where(m, own, ILLEGAL).T, dtype=np.float32)
+        for own, m in zip(logits, legal, strict=True)
+    )
     floors = [np.ascontiguousarray(np.where(mask.T, _FLOOR, ILLEGAL), dtype=np.float32) for mask in legal]
     for _ in range(steps):
         first_rest, second_rest = first + first_base, second + second_base
@@ -46,7 +49,9 @@ def mirror_steps(games: np.ndarray, logits: Pair, anchors: Pair, legal: Pair, pu
                 first_keep * (first_rest + np.einsum("ijs,js->is", scaled, _softmax(second))),
                 second_keep * (second_rest - np.einsum("ijs,is->js", scaled, _softmax(first))),
             )
-        first, second = (np.maximum(own - own.max(0), floor) for own, floor in zip((first, second), floors, strict=True))
+        first, second = (
+            np.maximum(own - own.max(0), floor) for own, floor in zip((first, second), floors, strict=True)
+        )
     return first.T.clip(_FLOOR).astype(float), second.T.clip(_FLOOR).astype(float)
 
 

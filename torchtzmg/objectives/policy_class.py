@@ -25,7 +25,12 @@ class PolicyClass:
     """`legal`, logits and stage games here range over a player's *choices*: actions, or a mixture's components."""
 
     def __init__(
-        self, sample: Sample, config: FitConfig, kind: PolicyKind, factory: Factory | None = None, components: Components = ()
+        self,
+        sample: Sample,
+        config: FitConfig,
+        kind: PolicyKind,
+        factory: Factory | None = None,
+        components: Components = (),
     ) -> None:
         states, self.kind, self._sample, self._config = sample.states, kind, sample, config
         if bool(components) != kind.endswith("mixture"):
@@ -33,7 +38,9 @@ class PolicyClass:
         if factory is not None and kind != "network":
             raise InputError(f"The policy class {kind!r} has no use for policy_network. Leave it out.")
         widths = [len(own) for own in components] or states.schema.n_actions
-        self.remembers = kind in ("table", "state-mixture") or (kind == "network" and sample.states_recur and not factory)
+        self.remembers = kind in ("table", "state-mixture") or (
+            kind == "network" and sample.states_recur and not factory
+        )
         self._device = pick_device(config.device)
         with seeded(config.seed, 4):
             encoder = Encoder.fit(states) if kind == "network" else None
@@ -67,7 +74,9 @@ class PolicyClass:
     def fit_policies(self, policies: Pair, steps: int = 1000) -> None:
         self.fit((log_policy(policies[0]), log_policy(policies[1])), steps=steps, anneal=True)
 
-    def fit(self, logits: Pair, visits: np.ndarray | None = None, steps: int = 30, pace: float = 1.0, anneal: bool = False) -> None:
+    def fit(
+        self, logits: Pair, visits: np.ndarray | None = None, steps: int = 30, pace: float = 1.0, anneal: bool = False
+    ) -> None:
         """Come as near to the logits as the class allows, minding visited states most.
 
         A best response leaves the profile's own path, so logged states and all states keep a share of the weight.
@@ -85,7 +94,9 @@ class PolicyClass:
                 self._module.offsets.zero_()
                 self._module.offsets.copy_(torch.tensor(np.hstack(logits) - np.hstack(self.logits())))
 
-    def _fit_network(self, player: int, target: np.ndarray, weights: np.ndarray, steps: int, pace: float, anneal: bool) -> None:
+    def _fit_network(
+        self, player: int, target: np.ndarray, weights: np.ndarray, steps: int, pace: float, anneal: bool
+    ) -> None:
         network, illegal = self._module.networks[str(player)], torch.tensor(~self.legal[player], device=self._device)
         wanted = torch.tensor(target, dtype=torch.float32, device=self._device)
 

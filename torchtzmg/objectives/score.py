@@ -30,7 +30,9 @@ class Scored:
     clipped: float  # the share of rows
 
 
-def episode_scores(logs: Logs, start_values: np.ndarray | float, weights: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+def episode_scores(
+    logs: Logs, start_values: np.ndarray | float, weights: np.ndarray, residuals: np.ndarray
+) -> np.ndarray:
     return start_values + logs.per_episode(weights * residuals)
 
 
@@ -54,6 +56,31 @@ def step_means(logs: Logs, values: np.ndarray) -> np.ndarray:
     steps = logs.lengths.max()
     finished = np.bincount(logs.lengths, values[logs.last_rows], steps + 1).cumsum()[:steps]
     return (np.bincount(logs.step, values, steps) + finished) / logs.n_episodes
+
+
+def shrinkage(cells: np.ndarray, residuals: np.ndarray) -> float:
+    """Rows of zero to add to each cell's residuals: noise variance over the variance of Q's real errors.
+
+    This is empirical Bayes. It is near 0 when Q is wrong, and its cap grows more slowly than the logs do, so the
+    shrinkage vanishes with more data.
+    """
+    rows, total, squares = (np.bincount(cells, residuals**power) for power in (0, 1, 2))
+    repeated, cap = rows > 1, len(cells) ** 0.75
+    if not repeated.any():
+        return cap
+    signal = np.sum((total**2 - squares)[repeated] / (rows[repeated] - 1)) / rows[repeated].sum()
+    noise = squares[repeated].sum() / rows[repeated].sum() - signal
+    return min(cap, max(noise, 0.0) / signal) if signal > 0 else cap
+
+
+def shrunk_estimate(fitted: Fitted, scored: Scored, most_rows: float) -> float:
+    """DRL with the residuals of rarely seen cells shrunk, where a learned model has pooled evidence across cells."""
+    sample, dynamics = fitted.sample, fitted.nuisances.dynamics
+    if dynamics is None or not dynamics.guess_weight:
+        return float(scored.scores.mean())
+    prior_rows = min(most_rows, shrinkage(sample.cell[sample.usable], fitted.residuals[sample.usable]))
+    dropped = prior_rows / (sample.cell_counts.ravel()[sample.cell].clip(1) + prior_rows)
+    return float(scored.scores.mean() - (dropped * scored.weights) @ fitted.residuals / sample.logs.n_episodes)
 
 
 def score(fitted: Fitted, estimator: Estimator, self_normalise: bool = False, clip: float = 1e9) -> Scored:

@@ -15,10 +15,10 @@ from torchtzmg.data.sample import Sample
 from torchtzmg.exact.tables import Table, joint, state_values
 from torchtzmg.nuisances.bundle import Fitted, Nuisances
 from torchtzmg.nuisances.q_functions import sum_to_go
-from torchtzmg.objectives.score import CUMULATIVE, USES_Q, cumulative_ratio
+from torchtzmg.objectives.score import CUMULATIVE, USES_Q, cumulative_ratio, shrinkage
 
-import os; T=eval("dict(%s)"%os.environ.get("T",""))
 _MOST_REGIONS = 512
+_CLEAR_SIGNAL = 0.3  # the ratio of doubt to signal at which the doubt is taken at face value
 
 
 class StageGames:
@@ -45,13 +45,15 @@ class StageGames:
         before = np.where(logs.step == 0, 1.0, np.roll(cumulative_ratio(logs, eta, 1e9), 1) + 1e-9)
         reach = sample.gamma**logs.step * before
         cell, region = self._cells, self._region
-        games = np.bincount(cell, reach * to_go / self._nuisances.behaviour.taken, self._size).reshape(-1, *sample.shape[1:])
+        games = np.bincount(cell, reach * to_go / self._nuisances.behaviour.taken, self._size).reshape(
+            -1, *sample.shape[1:]
+        )
         return (games / np.bincount(region[sample.state], reach, len(games)).clip(1e-300)[:, None, None])[region]
 
     def _through_states(self, fitted: Fitted, residuals: np.ndarray, shrink: bool) -> np.ndarray:
         sample, region = self._sample, self._region
         total, rows = (np.bincount(self._cells, v * sample.usable, self._size) for v in (residuals, 1.0))
-        prior_rows = _shrinkage(self._cells, residuals, total, rows) if shrink else 0.0
+        prior_rows = shrinkage(self._cells[sample.usable], residuals[sample.usable]) if shrink else 0.0
         mean = (total / (rows + prior_rows).clip(1e-9)).reshape(-1, *sample.shape[1:])
         policies = fitted.policies[0][0], fitted.policies[1][0]
         if self._nuisances.dynamics is not None:
@@ -86,7 +88,9 @@ class StageGames:
         rows = np.bincount(self._cells, sample.usable, self._size)
         moves = (1 / rows[self._cells[on]], (self._cells[on], self._region[sample.next_state[on]]))
         unused = np.zeros(count)
-        return Table(sparse.csr_array(moves, (self._size, count)), unused, unused, (unused, unused), min(sample.gamma, 0.999))
+        return Table(
+            sparse.csr_array(moves, (self._size, count)), unused, unused, (unused, unused), min(sample.gamma, 0.999)
+        )
 
 
 def regions(sample: Sample) -> np.ndarray:
@@ -97,27 +101,13 @@ def regions(sample: Sample) -> np.ndarray:
     return np.unique(vq(scaled, scaled[:count])[0], return_inverse=True)[1]
 
 
-def _shrinkage(cells: np.ndarray, residuals: np.ndarray, total: np.ndarray, rows: np.ndarray) -> float:
-    """Rows of zero to add to each cell: noise variance over the variance of Q's real errors (empirical Bayes).
-
-    The cap grows more slowly than the logs do, so the shrinkage vanishes with more data.
-    """
-    squares = np.bincount(cells, residuals**2, len(rows))
-    repeated = rows > 1
-    cap = float(np.sqrt(rows.sum()))
-    if not repeated.any():
-        return cap
-    signal = np.sum((total**2 - squares)[repeated] / (rows[repeated] - 1)) / rows[repeated].sum()
-    noise = squares[repeated].sum() / rows[repeated].sum() - signal
-    return min(cap, max(noise, 0.0) / signal) if signal > 0 else cap
-
-
 def pull_toward_clone(fitted: Fitted) -> np.ndarray:
-    """The weight of each state's KL term: how far the folds disagree there about which moves are better."""
+    """The weight of each state's KL term. It follows how far the folds disagree about which moves are better."""
     sample, dynamics = fitted.sample, fitted.nuisances.dynamics
     q = np.stack([table.backup(fitted.values.mean(0)) for table in dynamics.tables]) if dynamics else fitted.q
     uniform = sample.states.uniform()
     relative = q - state_values(q, uniform)[..., None, None]
-    doubt = np.sqrt(state_values(relative.var(0), uniform))
-    # Five folds can agree by chance, so every state gets some of the typical doubt.
-    return T.get("c",1) * doubt + T.get("c0",.3) * np.average(doubt, weights=sample.state_counts)
+    doubt, signal = (np.sqrt(state_values(square, uniform)) for square in (relative.var(0), relative.mean(0) ** 2))
+    # A few folds can agree by chance, so every state gets some of the average doubt. They also share their blind
+    # spots, so the nearer the doubt is to the signal, the more it understates the error.
+    return (doubt + 0.3 * doubt.mean()) * (doubt.mean() / (_CLEAR_SIGNAL * signal.mean() + 1e-12 * sample.scale)) ** 2

@@ -66,10 +66,14 @@ class TableCritic(ExactCritic):
         sample, policies = self._sample, policies_of(play)
         q = (self._extreme(LOWER).q(policies) + self._extreme(UPPER).q(policies)) / 2
         values, rows = state_values(q, policies), sample.cell_counts.ravel()[sample.cell]
-        errors = sample.usable * (q.ravel()[sample.cell] - sample.logs.reward - sample.gamma * sample.at_rows(values[None], sample.next_state))
+        errors = sample.usable * (
+            q.ravel()[sample.cell] - sample.logs.reward - sample.gamma * sample.at_rows(values[None], sample.next_state)
+        )
         # A cell's own mean hides part of its noise, and all of it where there is one row.
         errors *= np.sqrt(rows / (rows - 1).clip(1))
-        errors[sample.usable & (rows == 1)] = np.sqrt(np.mean(errors[rows > 1] ** 2)) if (rows > 1).any() else np.ptp(sample.value_range)
+        errors[sample.usable & (rows == 1)] = (
+            np.sqrt(np.mean(errors[rows > 1] ** 2)) if (rows > 1).any() else np.ptp(sample.value_range)
+        )
         cells, which = np.unique(sample.cell, return_inverse=True)
         sums = sparse.csr_array((errors, (which, sample.logs.episode))) @ multipliers.T
         total, counts = sample.usable.sum(), sample.cell_counts.ravel()[cells].clip(1)

@@ -10,7 +10,9 @@ from torchtzmg.models.profile_tables import TableProfile
 from torchtzmg.models.profiles import sample_rows
 
 
-def learn_minimax_q(game: Game, steps: int = 1_000_000, explore: float = 0.2, seed: int = 0, at_once: int = 1000) -> TableProfile:
+def learn_minimax_q(
+    game: Game, steps: int = 1_000_000, explore: float = 0.2, seed: int = 0, at_once: int = 1000
+) -> TableProfile:
     """Both players share one table and play `at_once` games side by side. The rate decays from 1 to 0.01."""
     rng, states = np.random.default_rng(seed), game.tabulated.states
     keys, q, obs = row_keys(states.obs), np.zeros(states.legal_pairs.shape), game.reset(at_once, rng)

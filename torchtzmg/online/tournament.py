@@ -26,7 +26,10 @@ class Tournament:
 
     def __repr__(self) -> str:
         width = max(14, *map(len, self.names)) + 2
-        lines = ["Player 1 (rows) wins, in percent (standard error)", "".join(n.rjust(width) for n in ["", *self.names])]
+        lines = [
+            "Player 1 (rows) wins, in percent (standard error)",
+            "".join(n.rjust(width) for n in ["", *self.names]),
+        ]
         for name, rates, errors in zip(self.names, 100 * self.win_rate, 100 * self.error, strict=True):
             cells = (f"{rate:.1f} ({error:.1f})".rjust(width) for rate, error in zip(rates, errors, strict=True))
             lines.append(name.ljust(width) + "".join(cells))

@@ -40,7 +40,9 @@ class _Greedy(Profile):
         self.network = StackedMlp(1, [int(np.prod(encoder.shape)), 96, 96, schema.n_actions[player]])
 
     def q(self, states: States) -> np.ndarray:
-        return np.where(states.legal[self._player], predict(self.network, self.encoder.encode(states), 1)[0].numpy(), -np.inf)
+        return np.where(
+            states.legal[self._player], predict(self.network, self.encoder.encode(states), 1)[0].numpy(), -np.inf
+        )
 
     def at(self, states: States) -> Pair:
         policies = list(states.uniform())
@@ -48,7 +50,9 @@ class _Greedy(Profile):
         return policies[0], policies[1]
 
 
-def trained_score(game: Game, profile: Profile, gamma: float, horizon: int | None, seed: int, rounds: int) -> TrainedScore:
+def trained_score(
+    game: Game, profile: Profile, gamma: float, horizon: int | None, seed: int, rounds: int
+) -> TrainedScore:
     profile = BlendedProfile(game.schema, [(1.0, profile)], [(1.0, profile)])
     profile.horizon = horizon
     returns = []
@@ -65,12 +69,20 @@ def _seated(game: Game, own: list[tuple[float, Profile]], profile: Profile, play
     return BlendedProfile(game.schema, *((own, [(1.0, profile)]) if player == 0 else ([(1.0, profile)], own)))
 
 
-def _train_response(game: Game, profile: Profile, player: int, gamma: float, rounds: int, rng: np.random.Generator) -> Profile:
+def _train_response(
+    game: Game, profile: Profile, player: int, gamma: float, rounds: int, rng: np.random.Generator
+) -> Profile:
     """Fitted Q iteration on fresh games, which explore less as it goes."""
     uniform = UniformProfile(game.schema)
 
     def visited(own: list[tuple[float, Profile]]) -> States:
-        logs = play(game, _seated(game, own, profile, player), _GAMES, int(rng.integers(2**31)), profile.horizon or min(40, game.max_steps))
+        logs = play(
+            game,
+            _seated(game, own, profile, player),
+            _GAMES,
+            int(rng.integers(2**31)),
+            profile.horizon or min(40, game.max_steps),
+        )
         rows = rng.integers(len(logs), size=_STATES)
         return game.states(logs.obs[rows], logs.step[rows] if profile.horizon else None)
 
@@ -85,7 +97,13 @@ def _train_response(game: Game, profile: Profile, player: int, gamma: float, rou
 
 
 def _targets(
-    game: Game, states: States, opponent: np.ndarray, response: _Greedy, player: int, gamma: float, rng: np.random.Generator
+    game: Game,
+    states: States,
+    opponent: np.ndarray,
+    response: _Greedy,
+    player: int,
+    gamma: float,
+    rng: np.random.Generator,
 ) -> np.ndarray:
     """A simulated one-step return for every legal action; NaN for the others."""
     row, action = np.nonzero(states.legal[player])
@@ -93,7 +111,10 @@ def _targets(
     obs, reward, ended = game.step(states.obs[row], *((action, reply) if player == 0 else (reply, action)), rng)
     following = game.states(obs)
     if states.step is not None:
-        following, ended = replace(following, step=states.step[row] + 1), ended | (states.step[row] + 1 == response.horizon)
+        following, ended = (
+            replace(following, step=states.step[row] + 1),
+            ended | (states.step[row] + 1 == response.horizon),
+        )
     targets = np.full(states.legal[player].shape, np.nan)
     targets[row, action] = (1 - 2 * player) * reward + gamma * np.where(ended, 0.0, response.q(following).max(1))
     return targets

@@ -35,10 +35,14 @@ class Board:
             self.scalars(metrics, step)
 
     def scalars(self, metrics: Mapping[str, float], step: int) -> None:
-        self._write(step=step, summary=Summary(value=[Summary.Value(tag=t, simple_value=v) for t, v in metrics.items()]))
+        self._write(
+            step=step, summary=Summary(value=[Summary.Value(tag=t, simple_value=v) for t, v in metrics.items()])
+        )
 
     def image(self, tag: str, png: bytes, step: int) -> None:
-        self._write(step=step, summary=Summary(value=[Summary.Value(tag=tag, image=Summary.Image(encoded_image_string=png))]))
+        self._write(
+            step=step, summary=Summary(value=[Summary.Value(tag=tag, image=Summary.Image(encoded_image_string=png))])
+        )
 
     def _write(self, **content: Any) -> None:
         self._records.write(Event(wall_time=time.time(), **content).SerializeToString())

@@ -31,7 +31,9 @@ class Round:
 Callback = Callable[[Round], bool | None]
 
 
-def run_rounds(trainer: Trainer, folder: RunFolder, board: Board, callbacks: Sequence[Callback], progress: bool) -> list[Metrics]:
+def run_rounds(
+    trainer: Trainer, folder: RunFolder, board: Board, callbacks: Sequence[Callback], progress: bool
+) -> list[Metrics]:
     """Train to the end, from the checkpoint if there is one, and return every round's metrics."""
     history: list[Metrics] = []
     stopped = False
@@ -49,11 +51,15 @@ def run_rounds(trainer: Trainer, folder: RunFolder, board: Board, callbacks: Seq
         while trainer.round < trainer.rounds and not stopped:
             history.append(trainer.step())
             with seeded(trainer.config.seed, 101, trainer.round):
-                answers = [call(Round(trainer.round, trainer.rounds, history[-1], trainer.profile)) for call in callbacks]
+                answers = [
+                    call(Round(trainer.round, trainer.rounds, history[-1], trainer.profile)) for call in callbacks
+                ]
             stopped = any(answers) or _has_settled(history, trainer.config.patience)
             board.scalars(history[-1], trainer.round)
             if (now := time.monotonic()) >= next_save or stopped or trainer.round == trainer.rounds:
-                write_archive(folder.checkpoint, {"trainer": trainer.state_dict(), "history": history, "stopped": stopped})
+                write_archive(
+                    folder.checkpoint, {"trainer": trainer.state_dict(), "history": history, "stopped": stopped}
+                )
                 next_save = now + 20 * (time.monotonic() - now)  # saving takes a twentieth of the time at most
             bar.advance(task)
     return history

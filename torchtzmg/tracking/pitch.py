@@ -52,7 +52,9 @@ def _draw_policy(axes: Axes, game: Soccer, cells: np.ndarray, policy: np.ndarray
     reach = MOVES[action] * 0.45 * policy[cell, action, None]
     axes.quiver(*cells[cell].T[::-1], *reach.T[::-1], angles="xy", scale_units="xy", scale=1, width=0.007)
     axes.scatter(*cells.T[::-1], s=200 * policy[:, 4], color="black")
-    axes.vlines([-0.5, game.columns - 0.5], game.goal_rows[0] - 0.5, game.goal_rows[1] + 0.5, color="green", linewidth=8)
+    axes.vlines(
+        [-0.5, game.columns - 0.5], game.goal_rows[0] - 0.5, game.goal_rows[1] + 0.5, color="green", linewidth=8
+    )
 
 
 def game_gif(game: Soccer, profile: Profile, seed: int = 0) -> bytes:

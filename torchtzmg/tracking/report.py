@@ -12,7 +12,9 @@ from torchtzmg.models.profiles import Profile
 from torchtzmg.tracking.pitch import game_gif, pitch_figure, png
 
 
-def render_report(name: str, record: dict[str, Any], results: dict[str, Any], soccer: tuple[Soccer, Profile] | None) -> str:
+def render_report(
+    name: str, record: dict[str, Any], results: dict[str, Any], soccer: tuple[Soccer, Profile] | None
+) -> str:
     pictures = {"curves": _curves(results["history"])}
     if soccer:
         pictures |= {"pitch": pitch_figure(*soccer), "game": game_gif(*soccer)}

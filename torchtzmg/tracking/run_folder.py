@@ -62,17 +62,25 @@ class RunFolder:
 
     def check_available(self, resume: bool) -> None:
         if self.path.is_file() or (self.in_use() and not resume):
-            raise InputError(f"{self.path} already exists and is never overwritten. Choose another --out, or pass --resume.")
+            raise InputError(
+                f"{self.path} already exists and is never overwritten. Choose another --out, or pass --resume."
+            )
 
     def in_use(self) -> bool:
-        return self.path.is_dir() and any(entry.name not in (".lock", ".run.json.partial") for entry in self.path.iterdir())
+        return self.path.is_dir() and any(
+            entry.name not in (".lock", ".run.json.partial") for entry in self.path.iterdir()
+        )
 
     def _check_unchanged(self, record: dict[str, Any]) -> None:
         stored = self.record()
         if stored["logs"] != record["logs"]:
             raise InputError(f"The logs differ from those that {self.path} began with. Use those, or start a new run.")
         before, now = ({**each["config"], **each["code"]} for each in (stored, record))
-        changed = [f"{k} was {before[k]}, now {v}" for k, v in now.items() if before.get(k, v) != v and k not in _FREE_TO_CHANGE]
+        changed = [
+            f"{k} was {before[k]}, now {v}"
+            for k, v in now.items()
+            if before.get(k, v) != v and k not in _FREE_TO_CHANGE
+        ]
         if changed:
             raise InputError(f"Cannot resume {self.path} with changed settings: {'; '.join(changed)}.")
 

@@ -68,7 +68,9 @@ def _restore(stored: dict[str, Any], factory: Factory | None) -> Profile:
         return UniformProfile(schema)
     if stored["kind"] == "table":
         masks = stored["masks"] and tuple(mask.numpy() for mask in stored["masks"])
-        states = States(schema, stored["obs"].numpy(), masks, None if stored["step"] is None else stored["step"].numpy())
+        states = States(
+            schema, stored["obs"].numpy(), masks, None if stored["step"] is None else stored["step"].numpy()
+        )
         return TableProfile(states, (stored["policies"][0].numpy(), stored["policies"][1].numpy()))
     components = [[_restore(part, factory) for part in own] for own in stored.get("components", ())]
     if stored["kind"] == "episode-mixture":
@@ -93,4 +95,6 @@ def _load_weights(module: nn.Module, weights: dict[str, Any]) -> None:
     try:
         module.load_state_dict(weights)
     except RuntimeError as error:
-        raise InputError(f"policy_network does not build the network that this profile was trained with. {error}") from None
+        raise InputError(
+            f"policy_network does not build the network that this profile was trained with. {error}"
+        ) from None

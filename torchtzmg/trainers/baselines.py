@@ -137,7 +137,9 @@ class FittedMinimaxQ(Baseline):
 
     def _step(self) -> Metrics:
         sample = self.sample
-        targets = sample.logs.reward + self._next_values(solve_matrix_games(self._q.q.mean(0), sample.states.legal).value)
+        targets = sample.logs.reward + self._next_values(
+            solve_matrix_games(self._q.q.mean(0), sample.states.legal).value
+        )
         self._q.regress(np.tile(targets, (sample.n_folds, 1)), 4e-3 * min(1, 2 - 2 * self.round / self.rounds))
         solved = solve_matrix_games(self._q.q.mean(0), sample.states.legal)
         self._store((solved.row, solved.column))

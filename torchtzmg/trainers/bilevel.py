@@ -36,7 +36,6 @@ from torchtzmg.objectives.table_critic import ModelCritic, TableCritic
 from torchtzmg.trainers.base import Metrics, Trainer
 from torchtzmg.trainers.minimax import policy_metrics
 
-import os; T=eval("dict(%s)"%os.environ.get("T",""))
 _LARGEST_MOVE = 2.0  # of a logit in one round: q is only right near the policy that it was solved for
 _ACTION_DRAWS = 8
 
@@ -70,7 +69,9 @@ class Bilevel(Trainer):
             return
         with seeded(config.seed, 10):
             for _ in range(sample.logs.schema.players):
-                self._critics.append(AdversarialCritic(sample, self._penalty, self._features, config, networks, detection))
+                self._critics.append(
+                    AdversarialCritic(sample, self._penalty, self._features, config, networks, detection)
+                )
 
     @property
     @abstractmethod
@@ -98,7 +99,7 @@ class Bilevel(Trainer):
     def _moves(self, q: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """zeta q, for `pi <- pi exp(zeta q)`. Later steps are shorter, so that the last iterate settles."""
         advantage = (q - (q * weights).sum(-1, keepdims=True)) / self._penalty.unit
-        return (T.get("zeta",1)*self.config.zeta * advantage).clip(-_LARGEST_MOVE, _LARGEST_MOVE) * self._pace
+        return (self.config.zeta * advantage).clip(-_LARGEST_MOVE, _LARGEST_MOVE) * self._pace
 
     @property
     def _pace(self) -> float:
@@ -120,7 +121,9 @@ class DiscreteBilevel(Bilevel):
 
     def __init__(self, sample: Sample, config: TrainConfig, networks: Networks, detection: Detection) -> None:
         super().__init__(sample, config, networks, detection)
-        behaviour = self._nuisances.behaviour if self._nuisances else Behaviour(sample, config, networks.behaviour_network)
+        behaviour = (
+            self._nuisances.behaviour if self._nuisances else Behaviour(sample, config, networks.behaviour_network)
+        )
         self._clone, self.warnings = behaviour.clone, behaviour.notes
         self._class = PolicyClass(sample, config, config.policy_class, networks.policy_network)
         self._rivals = [log_policy(policy) for policy in self._clone[::-1]]
@@ -139,11 +142,23 @@ class DiscreteBilevel(Bilevel):
             policies = self._class.policies(duel)
             solved = self._critics[player % len(self._critics)].solve(Play.discrete(policies), side)
             q, metrics[f"value/{name}"] = solved.q.reshape(self.sample.shape), solved.objective
-            if self.sample.logs.schema.players == 1:
+            least, most = self.sample.value_range
+            if self._nuisances is None and not least <= solved.objective <= most:
+                # The policy has left what the features can value, so q points nowhere. Fall back toward the logs.
+                targets[player] = log_policy((before[player] + self._clone[player]) / 2)
+                self._rivals[player] = log_policy((policies[1 - player] + self._clone[1 - player]) / 2)
+            elif self.sample.logs.schema.players == 1:
                 targets[0] = logits[0] + self._moves(q[..., 0], policies[0])
             else:
                 pulls = seated(self._pull(policies), np.zeros(len(q)), player)
-                moved = mirror_steps(q, duel, self._clone, self._class.legal, pulls, max(1, round(self.config.zeta * (25 if self._class.remembers else 5))))
+                moved = mirror_steps(
+                    q,
+                    duel,
+                    self._clone,
+                    self._class.legal,
+                    pulls,
+                    max(1, round(self.config.zeta * (25 if self._class.remembers else 5))),
+                )
                 targets[player], self._rivals[player] = moved[player], moved[1 - player]
         self._class.fit((targets[0], targets[1]), steps=50, pace=self._pace)
         return metrics | policy_metrics(before, self._class.policies(self._class.logits()), self.sample.state_counts)
@@ -158,7 +173,9 @@ class DiscreteBilevel(Bilevel):
             return {}
         bound = trivial = float(np.ptp(self.sample.value_range))
         if self._nuisances and self._nuisances.dynamics and self.config.iterate == "last":
-            bound = exploitability_bound(self.sample, self._nuisances.dynamics, self._class.policies(self._class.logits()))
+            bound = exploitability_bound(
+                self.sample, self._nuisances.dynamics, self._class.policies(self._class.logits())
+            )
         return {"bound/exploitability": bound, "bound/trivial": trivial}
 
     def _parts(self) -> dict[str, Any]:
@@ -183,7 +200,9 @@ class ContinuousBilevel(Bilevel):
         self._logged, device = sample.logs.controls, pick_device(config.device)
         encoder, bounds = Encoder.fit(sample.states).to(device), [self._logged.min(0), self._logged.max(0)]
         with seeded(config.seed, 4):
-            self._policy = GaussianProfile(sample.logs.schema, encoder, networks.policy_network, bounds, sample.gamma, sample.horizon)
+            self._policy = GaussianProfile(
+                sample.logs.schema, encoder, networks.policy_network, bounds, sample.gamma, sample.horizon
+            )
         self._fitter, self._inputs = Fitter(self._policy.network, device, decay=0.01), encoder.encode(sample.states)
 
     @property
@@ -208,18 +227,30 @@ class ContinuousBilevel(Bilevel):
         change = float(np.mean(np.abs(moved - mean) / self._policy.reach))
         return {"value/lower": solved.objective, "policy/spread": float(spread.mean()), "policy/change": change}
 
-    def _fit(self, states: np.ndarray, mean: np.ndarray, variance: np.ndarray, steps: int, anneal: bool = False) -> None:
+    def _fit(
+        self, states: np.ndarray, mean: np.ndarray, variance: np.ndarray, steps: int, anneal: bool = False
+    ) -> None:
         policy, device = self._policy, self._inputs.device
-        wanted = torch.tensor(np.stack([(mean - policy.centre) / policy.reach, variance / policy.reach**2]), dtype=torch.float32, device=device)
+        wanted = torch.tensor(
+            np.stack([(mean - policy.centre) / policy.reach, variance / policy.reach**2]),
+            dtype=torch.float32,
+            device=device,
+        )
         inputs = self._inputs[torch.tensor(states, device=device)]
 
         def loss(rows: Tensor) -> Tensor:
             found, log_spread = policy.head(policy.network(inputs[rows]))
             miss = (found - wanted[0][rows]) ** 2
             # The mean's error is weighed alike everywhere, or the likelihood gives up on the states that are hard.
-            return (miss / miss.detach().mean().clamp(min=1e-8) / 2 + log_spread + (miss.detach() + wanted[1][rows]) / 2 * (-2 * log_spread).exp()).mean()
+            return (
+                miss / miss.detach().mean().clamp(min=1e-8) / 2
+                + log_spread
+                + (miss.detach() + wanted[1][rows]) / 2 * (-2 * log_spread).exp()
+            ).mean()
 
-        self._fitter.fit(loss, np.ones((1, len(states))), self.config.steps(steps), 5e-3 if anneal else 2e-3 * self._pace, anneal)
+        self._fitter.fit(
+            loss, np.ones((1, len(states))), self.config.steps(steps), 5e-3 if anneal else 2e-3 * self._pace, anneal
+        )
 
     def _parts(self) -> dict[str, Any]:
         return super()._parts() | {"policy": self._fitter}

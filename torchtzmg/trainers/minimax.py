@@ -18,19 +18,30 @@ from torchtzmg.objectives.score import score
 from torchtzmg.objectives.stage_games import StageGames, pull_toward_clone
 from torchtzmg.trainers.base import Metrics, Trainer
 
-import os; T=eval("dict(%s)"%os.environ.get("T",""))
+import os
+
+T = eval("dict(%s)" % os.environ.get("T", ""))
+
 
 class MinimaxTrainer(Trainer):
     usual_rounds = 40
 
     def __init__(
-        self, nuisances: Nuisances, config: TrainConfig, policy_network: Factory | None = None, components: Components = ()
+        self,
+        nuisances: Nuisances,
+        config: TrainConfig,
+        policy_network: Factory | None = None,
+        components: Components = (),
     ) -> None:
         super().__init__(nuisances.sample, config)
         self._nuisances, self._games = nuisances, StageGames(nuisances, config.estimator)
         self._class = PolicyClass(self.sample, config, config.policy_class, policy_network, components)
         self._anchors = self._class.uniform() if components else nuisances.behaviour.clone
-        self._search = MixtureSearch(*(corners_and_centre(len(own)) for own in components)) if config.policy_class == "mixture" else None
+        self._search = (
+            MixtureSearch(*(corners_and_centre(len(own)) for own in components))
+            if config.policy_class == "mixture"
+            else None
+        )
         if self._search:
             self.rounds = config.rounds or 5 * max(len(own) * (len(own) - 1) // 2 for own in components) + 1
         self.warnings = nuisances.behaviour.notes
@@ -49,10 +60,19 @@ class MinimaxTrainer(Trainer):
         else:
             exact, pull = self._class.remembers, self.config.caution * pull_toward_clone(fitted)
             games = self._class.over_choices(self._games(fitted))
-            targets = mirror_steps(games, logits, self._anchors, self._class.legal, (pull, pull), T.get("ms",25) if exact else T.get("msn",5))
+            targets = mirror_steps(
+                games,
+                logits,
+                self._anchors,
+                self._class.legal,
+                (pull, pull),
+                T.get("ms", 25) if exact else T.get("msn", 5),
+            )
             pace = min(1, 2.05 - 2 * (self.round + 1) / self.rounds)
             self._class.fit(targets, fitted.visits.mean(0), 25 if exact else 80, pace)
-        return self._metrics(fitted) | policy_metrics(fitted.policies, self._class.policies(self._class.logits()), self.sample.state_counts)
+        return self._metrics(fitted) | policy_metrics(
+            fitted.policies, self._class.policies(self._class.logits()), self.sample.state_counts
+        )
 
     def _search_weights(self, search: MixtureSearch) -> None:
         def everywhere(first: np.ndarray, second: np.ndarray) -> Pair:
@@ -60,7 +80,9 @@ class MinimaxTrainer(Trainer):
             return tiled[0], tiled[1]
 
         def value(first: np.ndarray, second: np.ndarray) -> float:
-            fitted = self._nuisances.follow(self._class.policies(everywhere(first, second)), self._nuisances.dynamics is None)
+            fitted = self._nuisances.follow(
+                self._class.policies(everywhere(first, second)), self._nuisances.dynamics is None
+            )
             return float(score(fitted, self.config.estimator).scores.mean())
 
         if self.round:
@@ -73,7 +95,9 @@ class MinimaxTrainer(Trainer):
         sample, dynamics, drl = self.sample, self._nuisances.dynamics, score(fitted, "drl")
         estimate, margin = drl.scores.mean(), half_width(drl.scores)
         # The flow equation, tested with V: what enters the states must leave them.
-        flow = sample.at_rows(fitted.values, sample.state) - sample.gamma * sample.at_rows(fitted.values, sample.next_state)
+        flow = sample.at_rows(fitted.values, sample.state) - sample.gamma * sample.at_rows(
+            fitted.values, sample.next_state
+        )
         imbalance = drl.weights @ flow / sample.logs.n_episodes - fitted.values.mean(0) @ sample.start
         metrics = {
             "value/drl": estimate,
@@ -91,11 +115,15 @@ class MinimaxTrainer(Trainer):
         return {tag: float(value) for tag, value in metrics.items()}
 
     def _parts(self) -> dict[str, Any]:
-        return {"policies": self._class, "nuisances": self._nuisances} | ({"search": self._search} if self._search else {})
+        return {"policies": self._class, "nuisances": self._nuisances} | (
+            {"search": self._search} if self._search else {}
+        )
 
 
 def policy_metrics(before: Pair, after: Pair, weights: np.ndarray) -> Metrics:
     """Entropy, and the total variation between rounds, averaged over the logged states."""
     moved = sum(np.abs(new - old.reshape(new.shape)).sum(1) for old, new in zip(before, after, strict=True)) / 4
-    entropy = {f"policy/entropy_{p}": float(np.average(entr(own).sum(1), weights=weights)) for p, own in enumerate(after, 1)}
+    entropy = {
+        f"policy/entropy_{p}": float(np.average(entr(own).sum(1), weights=weights)) for p, own in enumerate(after, 1)
+    }
     return entropy | {"policy/change": float(np.average(moved, weights=weights))}

@@ -1,0 +1,60 @@
+"""What the benchmarks share: soccer's logging profiles, trials in parallel, and tables."""
+
+import tempfile
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from joblib import Parallel, delayed
+
+import torchtzmg as tz
+
+SOCCER_BLENDS = {"logging": (0.3, 0.5), "narrow": (0.9, 0.9), "target": (0.9, 0.5)}
+CACHE = Path(__file__).parent / "cache"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trials:
+    first_seed: int = 1000
+    """Defaults were tuned on seeds below 100."""
+    jobs: int = 2
+    """Trials run through joblib, one thread each, so its Ray and Dask back ends apply too."""
+    profiles: Path | None = None
+    """A folder with soccer-logging-profile.csv, -narrow- and -target-. Default: blends of the exact equilibrium."""
+
+    def seeds(self, count: int) -> range:
+        return range(self.first_seed, self.first_seed + count)
+
+    def each(self, trial: Callable[..., Any], cases: Iterable[Any]) -> list[Any]:
+        return Parallel(self.jobs)(delayed(trial)(case) for case in cases)
+
+    def soccer(self, name: str) -> tz.Profile:
+        if self.profiles:
+            return tz.load_profile(self.profiles / f"soccer-{name}-profile.csv")
+        return tz.blend("soccer", "equilibrium", "uniform", SOCCER_BLENDS[name])
+
+
+def train(logs: tz.Logs, gamma: float, **settings: Any) -> Any:
+    with tempfile.TemporaryDirectory() as folder:
+        return tz.train(logs, gamma, folder, progress=False, **settings)
+
+
+def spread(values: Sequence[float]) -> str:
+    """The mean and the standard deviation over trials."""
+    return f"{np.mean(values):.3f} ± {np.std(values, ddof=len(values) > 1):.3f}"
+
+
+def rmse(estimates: Sequence[float], truth: float) -> float:
+    return float(np.sqrt(np.mean((np.array(estimates) - truth) ** 2)))
+
+
+def row(*cells: object) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def header(*cells: str) -> None:
+    print()
+    row(*cells)
+    row(*["---"] * len(cells))

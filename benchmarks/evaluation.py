@@ -1,0 +1,71 @@
+"""Errors and coverage of `evaluate` and `exploit`, for soccer's target profile on logs of the logging profile."""
+
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tyro
+from common import Trials, header, rmse, row
+
+import torchtzmg as tz
+from torchtzmg.config import ESTIMATORS
+from torchtzmg.envs.scoring import value_error_bound
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluation(Trials):
+    value_trials: int = 30
+    exploit_trials: tuple[int, int] = (20, 10)
+    """At 1,000 and at 4,000 games."""
+
+    def trials(self, estimate: Any, games: int, count: int) -> tuple[list[Any], float]:
+        def trial(seed: int) -> tuple[dict[str, Any], float]:
+            logs, began = tz.collect("soccer", games, self.soccer("logging"), seed=seed), time.perf_counter()
+            return estimate(logs, self.soccer("target"), gamma=0.9, seed=seed).to_json(), time.perf_counter() - began
+
+        found, seconds = zip(*self.each(trial, self.seeds(count)), strict=True)
+        return list(found), float(np.mean(seconds))
+
+    def run(self) -> None:
+        truth = tz.score("soccer", self.soccer("target"))
+        bound = value_error_bound(tz.make_game("soccer"), self.soccer("target"), self.soccer("logging"))
+        print(
+            f"Value {truth.value:.6f}, exploitability {truth.exploitability:.6f}, efficiency bound {bound:.4f}/sqrt(n)"
+        )
+        header(
+            "Games",
+            "Estimator",
+            "RMSE",
+            "RMSE / bound",
+            "Covered",
+            "Marked unreliable",
+            "Missed, unmarked",
+            "Mean width",
+            "Seconds",
+        )
+        for games in (250, 1000, 4000) if self.value_trials else ():
+            found, seconds = self.trials(tz.evaluate, games, self.value_trials)
+            for name in ESTIMATORS:
+                error, *rest = summary([each[name] for each in found], truth.value)
+                row(games, name, f"{error:.4f}", f"{error * games**0.5 / bound:.2f}", *rest, f"{seconds:.1f}")
+        header("Games", "RMSE", "Covered", "Marked unreliable", "Missed, unmarked", "Mean width", "Widest", "Seconds")
+        for games, count in zip((1000, 4000), self.exploit_trials, strict=True):
+            if count:
+                found, seconds = self.trials(tz.exploitability, games, count)
+                error, *rest = summary([each["drl"] for each in found], truth.exploitability)
+                widest = max(each["drl"]["high"] - each["drl"]["low"] for each in found)
+                row(games, f"{error:.4f}", *rest, f"{widest:.3f}", f"{seconds:.1f}")
+
+
+def summary(found: list[dict[str, Any]], truth: float) -> tuple[float, str, int, int, str]:
+    estimate, low, high, reliable = (
+        np.array([each[key] for each in found]) for key in ("estimate", "low", "high", "reliable")
+    )
+    covered = (low <= truth) & (truth <= high)
+    marks = int((~reliable).sum()), int((reliable & ~covered).sum())
+    return rmse(estimate, truth), f"{covered.sum()}/{len(found)}", *marks, f"{np.mean(high - low):.3f}"
+
+
+if __name__ == "__main__":
+    tyro.cli(Evaluation, description=__doc__).run()

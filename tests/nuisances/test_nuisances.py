@@ -1,0 +1,68 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from support import SMALL
+
+import torchtzmg as tz
+from torchtzmg.config import FitConfig
+from torchtzmg.data.sample import make_sample
+from torchtzmg.nuisances.bundle import fit_nuisances
+from torchtzmg.nuisances.outcomes import with_neighbours
+from torchtzmg.objectives.score import score
+
+
+def skewed(obs):
+    return [0.7, 0.3], [0.2, 0.3, 0.5]
+
+
+@pytest.mark.parametrize("kind", ["tabular", "model", "network"])
+def test_each_nuisance_is_right_on_its_own(kind):
+    frame = tz.collect(SMALL, 500, seed=2).to_frame().drop("prob_1", "prob_2")
+    found = tz.evaluate(frame, skewed, gamma=0.7, nuisances=kind)
+    truth = tz.score(SMALL, skewed, gamma=0.7).value
+    for estimate in found.values():
+        assert estimate.estimate == pytest.approx(truth, abs=0.1)
+        assert estimate.low - 0.02 < truth < estimate.high + 0.02
+
+
+@pytest.mark.parametrize("kind", ["tabular", "network"])
+def test_a_fold_never_sees_its_own_episodes(kind):
+    sample = make_sample(tz.collect(SMALL, 60), 0.5)
+    # Rewards are shuffled within fold 0, which keeps their range.
+    reward, own = sample.logs.reward.copy(), sample.fold == 0
+    reward[own] = np.random.default_rng(0).permutation(reward[own])
+    config = FitConfig(nuisances=kind, effort=0.3)
+    before, after = (
+        fit_nuisances(each, config).follow(sample.states.uniform(), final=True).q
+        for each in (sample, replace(sample, logs=replace(sample.logs, reward=reward)))
+    )
+    moved = np.abs(after - before).mean((1, 2, 3))
+    assert moved[0] < 0.5 * moved[1:].min()
+
+
+def test_correlated_players():
+    rng = np.random.default_rng(0)
+    first = rng.integers(2, size=4000)
+    second = np.where(rng.random(4000) < 0.8, first, 1 - first)
+    columns = {"episode": np.arange(4000), "action_1": first, "action_2": second, "reward": 1.0 * (first == second)}
+    logs = tz.load_logs(columns | {"prob_1": np.full(4000, 0.5), "prob_2": np.full(4000, 0.5)}, ends="terminated")
+    found = tz.evaluate(logs, "uniform")
+    assert [estimate.estimate for estimate in found.values()] == pytest.approx([0.5] * 5, abs=0.01)
+    assert "correlated" in found.notes[0]
+
+
+def test_unlogged_states_get_the_right_masks():
+    game = tz.make_game("oshi_zumo(coins=6,size=1,min_bid=1)")
+    sample = with_neighbours(make_sample(tz.collect(game, 100), 1.0))
+    added, real = sample.states[~sample.logged], game.tabulated.states
+    same_obs = (added.obs[:, None] == real.obs).all(2).any(1)
+    assert same_obs.any()
+    assert np.isin(added.keys()[same_obs], real.keys()).all()
+
+
+def test_the_model_beats_tables_where_cells_are_untried(soccer_logs):
+    sample, truth = make_sample(soccer_logs, 0.9), tz.score("soccer", "uniform").value
+    fitted = {kind: fit_nuisances(sample, FitConfig(nuisances=kind)) for kind in ("model", "tabular")}
+    assert fitted["model"].dynamics.held_out_loss < 0.2 * fitted["tabular"].dynamics.held_out_loss
+    assert score(fitted["model"].follow(sample.states.uniform()), "dm").scores.mean() == pytest.approx(truth, abs=0.02)
