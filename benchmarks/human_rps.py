@@ -34,12 +34,13 @@ class RepeatedRps(Game):
         )
 
 
-def habit(repeat: float, bot: list[float]) -> tz.Profile:
-    """A person who repeats their last move with this much extra probability, against a bot with fixed odds."""
+def habit(favourite: int, repeat: float, bot: list[float]) -> tz.Profile:
+    """A person who leans to one move and repeats their last with this probability, against a bot with fixed odds."""
 
     def policies(obs: np.ndarray) -> tuple[np.ndarray, list[float]]:
         again = obs[:, :1] == np.array([*RPS, "never"])
-        return repeat * again + (1 - repeat * again.any(1, keepdims=True)) * np.array([1, 1, 1, 0]) / 3, bot
+        leaning = (np.array([1, 1, 1, 0]) + np.eye(4)[favourite]) / 4
+        return repeat * again + (1 - repeat * again.any(1, keepdims=True)) * leaning, bot
 
     return tz.blend(RepeatedRps(), policies, "uniform", (1, 1))
 
@@ -50,8 +51,8 @@ def main(table: tyro.conf.Positional[Path], seeds: int = 3) -> None:
     print("Exact exploitability after training, by seed:", np.round(trained, 4))
     header("Profile", "Exact value", "DRL value", "Exact exploitability", "DRL exploitability")
     for name, profile in {
-        "repeats, against rock": habit(0.5, [0.6, 0.2, 0.2]),
-        "fair, against paper": habit(0, [0.2, 0.5, 0.3]),
+        "repeating paper, against rock": habit(1, 0.5, [0.6, 0.2, 0.2]),
+        "rock, against paper": habit(0, 0, [0.2, 0.5, 0.3]),
     }.items():
         exact = tz.score(game, profile)
         value, gap = (f(logs, profile, "drl", gamma=0.9)["drl"] for f in (tz.evaluate, tz.exploitability))

@@ -14,7 +14,7 @@ SIDES = ("left", "middle", "right")
 
 
 class Penalties(Game):
-    """Three kicks. The kicker (player 1) scores less often to the right, and cannot go down the middle twice running."""
+    """Three kicks. The kicker (player 1) is weaker to the right, and cannot go down the middle twice running."""
 
     schema = Schema((Feature("obs_kicks_taken"), Feature("obs_went_middle")), (SIDES, SIDES))
     bounds = (0.0, 3.0)

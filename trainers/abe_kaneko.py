@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import tyro
 from joblib import Parallel, delayed
+from printing import table
 
 import torchtzmg as tz
 from torchtzmg.config import ESTIMATORS
@@ -75,11 +76,6 @@ def win_rates(nash: tz.Profile, seed: int, games: int, **budget: Any) -> np.ndar
     logs = tz.collect("soccer", 250, logging, seed=seed)
     learned = learn(logs, 0.9, seed, policy_class="mixture", components=[nash, "uniform"], **budget)
     return 100 * tz.tournament("soccer", {"logging": logging} | learned, games, seed).win_rate
-
-
-def table(title: str, columns: Sequence[str], rows: dict[Any, Sequence[str]]) -> None:
-    lines = [("", *columns), ["---"] * (len(columns) + 1), *((name, *cells) for name, cells in rows.items())]
-    print(f"\n{title}\n", *("| " + " | ".join(map(str, line)) + " |" for line in lines), sep="\n", flush=True)
 
 
 def beside(trials: np.ndarray, published: Sequence[float]) -> list[str]:

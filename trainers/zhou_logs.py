@@ -17,7 +17,8 @@ from torchtzmg.envs import VectorRecorder
 from torchtzmg.models.profiles import sample_rows
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "envs"))
-from zhou_envs import Quadratic, ShapedCartPole, SimulatedSystem, SyntheticPatient
+from zhou_envs import Quadratic as Quadratic
+from zhou_envs import ShapedCartPole, SimulatedSystem, SyntheticPatient
 
 Policy = Callable[[np.ndarray, np.random.Generator], np.ndarray]  # from a batch of observations to actions
 ENVS: dict[str, Callable[[], gym.Env]] = {
@@ -28,6 +29,7 @@ ENVS: dict[str, Callable[[], gym.Env]] = {
     "patient": SyntheticPatient,
 }
 GAMMA = 0.95
+EPISODES = 100
 
 
 def record(name: str, policy: Policy, episodes: int, seed: int) -> tz.Logs:
@@ -44,7 +46,7 @@ def record(name: str, policy: Policy, episodes: int, seed: int) -> tz.Logs:
     return logs.select(whole & (np.cumsum(whole) <= episodes))
 
 
-def mean_return(name: str, policy: Policy, seed: int, episodes: int = 100) -> float:
+def mean_return(name: str, policy: Policy, seed: int, episodes: int = EPISODES) -> float:
     return float(record(name, policy, episodes, seed + 10_000).returns(GAMMA).mean())
 
 

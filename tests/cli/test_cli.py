@@ -41,7 +41,8 @@ def test_own_columns_and_networks(run):
     Path("mine.py").write_text("from torch import nn\ndef small(shape, n): return nn.Linear(shape[0], n)\n")
     rows = [f"{i};{i % 2};{'ab'[i // 2 % 2]};{i // 4 % 2};{i % 3},5" for i in range(60)]
     Path("mine.csv").write_text("\n".join(["Game;Zone;Us;Them;Points", *rows]))
-    names = "--column episode=Game --column obs_zone=Zone --column action_1=Us --column action_2=Them --column reward=Points"
+    names = "episode=Game obs_zone=Zone action_1=Us action_2=Them reward=Points"
+    names = " ".join(f"--column {pair}" for pair in names.split())
     run(f"train mine.csv {names} --categorical Zone --ends terminated --policy-network mine:small --rounds 2 --out run")
     run("predict run mine.csv --column obs_zone=Zone --policy-network mine:small --out table.csv")
     assert pl.read_csv("table.csv").columns == ["obs_zone", "p1_a", "p1_b", "p2_0", "p2_1"]
@@ -77,7 +78,7 @@ def test_mistakes_exit_with_2_and_one_message(run, capsys, line, message):
 
 def test_inspect_does_not_import_torch(run):
     run("collect rbrps1 --episodes 5 --out logs.csv")
-    script = "import sys; from torchtzmg.cli.main import main; main(['inspect', 'logs.csv']); sys.exit('torch' in sys.modules)"
+    script = "import sys, torchtzmg.cli.main as m; m.main(['inspect', 'logs.csv']); sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode == 0
 
 

@@ -151,8 +151,13 @@ def test_turn_taking():
 def test_openspiel_games_with_chance(game):
     logs = tz.collect(game, 30, horizon=60)
     assert len(logs.schema.shape) == 3
-    assert set(logs.returns()[logs.terminated]) <= {-1, 1}
-    assert logs.terminated.any()
+    assert {-1, 1} <= set(logs.reward) <= {-2, -1, 0, 1, 2}
+
+
+def test_laser_tag_shows_which_way_the_players_face():
+    game, turn = tz.make_game("laser_tag"), np.zeros(1, dtype=int)
+    start = game.starts()[0][:1]
+    assert not np.array_equal(game.step(start, turn, turn, np.random.default_rng(0)).obs, start)
 
 
 def test_an_unknown_game_gets_a_suggestion():

@@ -41,7 +41,7 @@ def world():
         "wrong ratio": replace(
             fitted,
             q=Given(lambda policies: table.q(in_game_order(policies))[order][None]),
-            ratio=Given(lambda _: (1.0 + sample.state) / 10),
+            ratio=Given(lambda _: (1.0 + sample.state) ** 2 / 15),
         ),
     }
 

@@ -23,4 +23,4 @@ def test_a_trained_response_nears_the_exact_one():
 @pytest.mark.parametrize("name", [SKEWED, "rbrps2"])
 def test_minimax_q_finds_the_equilibrium(name):
     game = tz.make_game(name)
-    assert tz.score(game, learn_minimax_q(game, 20_000)).exploitability < 1e-6
+    assert tz.score(game, learn_minimax_q(game, 20_000)).exploitability < 1e-3

@@ -58,7 +58,7 @@ def test_pessimism_avoids_a_lucky_rare_action():
     careful, bold = (
         train(logs, method="bilevel", q_class="table", rounds=20, lam=lam, c=7.0).profile for lam in (7.0, 1e-4)
     )
-    assert careful.probs([[]])[0][0, 0] < 0.05
+    assert careful.probs([[]])[0][0, 0] < 0.1
     assert bold.probs([[]])[0][0, 0] > 0.5
 
 

@@ -105,7 +105,7 @@ def test_units_do_not_matter(small_logs, nuisances):
 def test_an_illegal_action_has_no_effect():
     legal, zeros, uniform = np.array([[True, True, False]]), np.zeros((1, 3)), np.full((1, 3), 1 / 3)
     games = np.array([[[2, -1, -100], [-1, 1, -100], [100, 100, 100.0]]])
-    first, _ = mirror_steps(games, (zeros, zeros), (uniform, uniform), (legal, legal), (np.zeros(1), np.zeros(1)), 200)
+    first, _ = mirror_steps(games, (zeros, zeros), (uniform, uniform), (legal, legal), np.zeros(1), 200)
     assert 1 / (1 + np.exp(first[0, 1] - first[0, 0])) == pytest.approx(0.4, abs=0.002)
 
 

@@ -18,7 +18,7 @@ from torchtzmg.estimators.exploitability import Exploitability, ExploitabilityEs
 from torchtzmg.estimators.results import Estimate, Results
 from torchtzmg.estimators.value import estimate_values
 from torchtzmg.estimators.value_interval import value_interval
-from torchtzmg.models.networks import Factory, seeded
+from torchtzmg.models.networks import seeded
 from torchtzmg.models.profiles import Profile
 from torchtzmg.nuisances.bundle import Networks, fit_nuisances
 from torchtzmg.tracking.run_folder import RunFolder

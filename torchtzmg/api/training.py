@@ -150,7 +150,7 @@ def _exact_scores(game: Game, untrained: Profile, config: TrainConfig) -> Callba
 
 
 def _add_held_out(run: Run, held_out: Logs, config: TrainConfig, networks: Networks) -> None:
-    settings = shared_settings(config, FitConfig) | vars(networks) | {"policy_network": None}
+    settings: dict[str, Any] = shared_settings(config, FitConfig) | vars(networks) | {"policy_network": None}
     try:
         run.held_out["value"] = evaluate(held_out, run.profile, "drl", **settings)
         run.held_out["exploitability"] = exploitability(held_out, run.profile, **settings)

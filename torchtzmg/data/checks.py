@@ -36,7 +36,8 @@ def _contradiction(logs: Logs, state: np.ndarray, player: int, probs: np.ndarray
     if gap.max() > _SIGMAS + 1:
         worst = int(gap.argmax())
         label = labels[cells[worst] % len(labels)]
-        return f"in one state {label!r} is given {stated[worst]:.3g} but was played {played[worst]} times in {visits[worst]}"
+        count = f"{played[worst]} times in {visits[worst]}"
+        return f"in one state {label!r} is given {stated[worst]:.3g} but was played {count}"
     return None
 
 

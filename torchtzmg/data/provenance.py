@@ -20,12 +20,10 @@ def fingerprints(logs: Logs) -> dict[str, np.ndarray]:
     rows = mix_bits(logs.step, logs.step)
     columns = {"reward": logs.reward} | dict(zip(schema.names, logs.obs.T, strict=True))
     columns |= {} if logs.controls is None else dict(zip(schema.controls, logs.controls.T, strict=True))
-    labels = {feature.name: feature.categories for feature in schema.features if feature.categories}
+    labels: dict[str, Sequence[object]] = {item.name: item.categories for item in schema.features if item.categories}
     for player in (0, 1):
-        columns[f"action_{player + 1}"], labels[f"action_{player + 1}"] = (
-            logs.actions[:, player],
-            schema.actions[player],
-        )  # type: ignore[assignment]
+        columns[f"action_{player + 1}"] = logs.actions[:, player]
+        labels[f"action_{player + 1}"] = schema.actions[player]
     for (name, values), salt in zip(columns.items(), _text_keys(list(columns)), strict=True):
         keys = (
             _text_keys(labels[name])[values.astype(int)]

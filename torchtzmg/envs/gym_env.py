@@ -21,7 +21,7 @@ class TwoPlayerEnv(gym.Env[np.ndarray, np.ndarray]):
         # Gymnasium has no empty observation, so a one-state game shows a constant.
         shape = self.game.schema.shape if self.game.schema.features else (1,)
         self.observation_space = gym.spaces.Box(*self.game.bounds, shape, np.float64)
-        self.action_space = gym.spaces.MultiDiscrete(self.game.schema.n_actions)
+        self.action_space = gym.spaces.MultiDiscrete(list(self.game.schema.n_actions))
         self._obs: np.ndarray | None = None
         self._steps = 0
 

@@ -29,6 +29,8 @@ class OpenSpielGame(Game):
         except pyspiel.SpielError as error:
             raise InputError(f"OpenSpiel cannot load {name}: {str(error).splitlines()[0]}") from None
         kind, parameters = self.game.get_type(), self.game.get_parameters()
+        if not kind.provides_observation_tensor:
+            raise InputError(f"{name} has no observation tensor.")
         if self.game.num_players() != 2 or kind.utility != pyspiel.GameType.Utility.ZERO_SUM:
             raise InputError(f"{name} is not a two-player zero-sum game.")
         hidden = kind.information == pyspiel.GameType.Information.IMPERFECT_INFORMATION
@@ -37,7 +39,9 @@ class OpenSpielGame(Game):
         if parameters.get("horizon") != kind.parameter_specification.get("horizon"):
             raise InputError(f"{name}: its observations do not show that horizon. Leave it out and use --horizon.")
         actions = tuple(range(self.game.num_distinct_actions()))
-        names = grid_names(self.game.observation_tensor_shape())
+        self._has_facing = kind.short_name == "laser_tag"
+        planes, *rest = self.game.observation_tensor_shape()
+        names = grid_names([planes + 2 * self._has_facing, *rest])
         self.schema = Schema(tuple(map(Feature, names)), (actions, actions))
         # Players of these can wander for ever; the other games end by their rules.
         wanders = kind.short_name in ("markov_soccer", "laser_tag")
@@ -46,11 +50,16 @@ class OpenSpielGame(Game):
 
     def observe(self, state: Any) -> np.ndarray:
         obs = np.array(state.observation_tensor(0))
+        if self._has_facing:  # laser tag's tensor leaves out which way the players face, so each gets a plane
+            facing = str(state).partition("Orientations:")[2].split()[:2]
+            obs = np.append(obs, np.repeat(np.array(facing, dtype=float), np.prod(self.schema.shape[1:])))
+        if state.is_terminal():
+            return obs
         key = obs.astype(np.float32).tobytes()
-        # The youngest example is furthest from OpenSpiel's own step limit.
-        if not state.is_terminal() and (
-            key not in self._states or state.move_number() < self._states[key].move_number()
-        ):
+        known = self._states.setdefault(key, state)
+        if known is not state and any(known.legal_actions(p) != state.legal_actions(p) for p in (0, 1)):
+            raise InputError(f"{self.game}: its observations do not show the whole state, which is not supported.")
+        if state.move_number() < known.move_number():  # the youngest is furthest from OpenSpiel's own step limit
             self._states[key] = state
         return obs
 

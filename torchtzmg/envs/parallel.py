@@ -79,11 +79,12 @@ def _without_mask(seen: Any) -> Any:
 class ToPettingZoo(ParallelEnv):
     """One of our games, or any two-player env, as a parallel env. Masks are in the infos."""
 
-    metadata: ClassVar[dict[str, Any]] = {"name": "torchtzmg", "render_modes": []}  # type: ignore[misc]
+    metadata: ClassVar[dict[str, Any]] = {"name": "torchtzmg", "render_modes": []}
 
     def __init__(self, game: str | Game | gym.Env) -> None:
         self.env = game if isinstance(game, gym.Env) else TwoPlayerEnv(game)
-        self.possible_agents, self.agents, self.render_mode = ["player_1", "player_2"], [], None
+        self.possible_agents, self.render_mode = ["player_1", "player_2"], None
+        self.agents: list[str] = []
         pair: Any = self.env.action_space
         self.action_spaces = {agent: pair[seat] for seat, agent in enumerate(self.possible_agents)}
 

@@ -121,7 +121,7 @@ def pick_device(name: str) -> torch.device:
 
 
 def pair_head(outputs: Tensor, first: int, second: int) -> Tensor:
-    """`[..., first * second]` outputs as a table in which what a row, a column or all cells share is learned fastest."""
+    """`[..., first * second]` outputs as a table, in which what whole rows or columns share is learned fastest."""
     table = outputs.unflatten(-1, (first, second))
     rows, columns = table.sum(-1, keepdim=True) / second**0.5, table.sum(-2, keepdim=True) / first**0.5
     return 0.25 * table + 0.5 * (rows + columns) + rows.sum(-2, keepdim=True) / first**0.5

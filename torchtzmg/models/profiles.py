@@ -184,8 +184,8 @@ class CallableProfile(Profile):
         bad = np.flatnonzero(not_distributions(probs))
         if len(bad):
             raise InputError(
-                f"Player {player + 1}'s policy returned {probs[bad[0]].round(3).tolist()} at {states.describe(bad[0])}, "
-                "which are not probabilities. If they are logits, apply a softmax."
+                f"Player {player + 1}'s policy returned {probs[bad[0]].round(3).tolist()} at "
+                f"{states.describe(bad[0])}, which are not probabilities. If they are logits, apply a softmax."
             )
         return probs
 
@@ -225,7 +225,7 @@ class EpisodeMixture(Profile):
         self.gamma, self.horizon = members[0].gamma, members[0].horizon
 
     def draw(self, rng: Any = None) -> Profile:
-        return self.members[np.random.default_rng(rng).integers(len(self.members))]
+        return self.members[int(np.random.default_rng(rng).integers(len(self.members)))]
 
     def read(self, obs: Any, legal: Any = None, step: Any = None) -> States:
         raise InputError(

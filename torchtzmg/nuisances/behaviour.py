@@ -28,7 +28,7 @@ class Behaviour:
     def __init__(self, sample: Sample, config: FitConfig, factory: Factory | None = None) -> None:
         self._sample, self._config, self._factory = sample, config, factory
         logs = sample.logs
-        self.logged = list(logs.probs) if config.behaviour != "fitted" else [None, None]
+        self.logged: list[np.ndarray | None] = list(logs.probs) if config.behaviour != "fitted" else [None, None]
         self.notes: list[str] = []
         missing = [f"prob_{p + 1}" for p in range(logs.schema.players) if logs.probs[p] is None]
         if config.behaviour == "logged" and missing:

@@ -118,7 +118,7 @@ def fit_nuisances(sample: Sample, config: FitConfig, networks: Networks | None =
     if config.nuisances == "tabular":
         networks.refuse_unused("nuisances='tabular'", "policy_network")
     behaviour, dynamics = Behaviour(sample, config, networks.behaviour_network), _dynamics(sample, config)
-    model_q = dynamics and ModelQ(dynamics)
+    model_q = ModelQ(dynamics) if dynamics else None
     with seeded(config.seed, 3):
         q = (
             model_q

@@ -69,7 +69,7 @@ class Dynamics:
         return Table(transitions, reward, first.start, first.legal, first.gamma)
 
     def standard_errors(self, sample: Sample, values: np.ndarray) -> np.ndarray:
-        """Of each cell's backup: the folds' jackknife, plus the held-out error of cells about as rare, spread over the cell's rows."""
+        """Of each cell's backup: the folds' jackknife, plus held-out errors averaged over the cell's rows."""
         backups, rows = np.stack([table.backup(values) for table in self.tables]), sample.cell_counts
         target = sample.logs.reward + sample.gamma * sample.at_rows(values[None], sample.next_state)
         squares = sample.usable * (target - sample.at_rows(backups, sample.cell)) ** 2

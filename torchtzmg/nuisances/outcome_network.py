@@ -38,13 +38,13 @@ class OutcomeNetwork:
         self._states, self._factors = self._tensor(np.hstack(groups)), self._tensor(outcomes.factors())
         self._actions = [self._tensor(_action_features(labels)) for labels in sample.states.schema.actions]
         self._groups = self._tensor(np.repeat(np.eye(len(groups)), [group.shape[1] for group in groups], axis=1))
-        # Only changes that lead to a state of the sample are candidates: that teaches walls and other limits at no cost.
+        # Only changes that lead to a state of the sample are candidates, which teaches walls and limits for free.
         offsets = np.where(
             self._successors < 0, _IMPOSSIBLE, _UNLOGGED_PENALTY * (sample.logged[self._successors] - 1.0)
         )
         self._offsets = self._tensor(np.pad(offsets, ((0, 0), (0, len(outcomes.ending_rewards)))))
         along = sample.logs.reward[sample.next_state >= 0]
-        self._reward_mean, self._reward_spread = (along.mean(), along.std()) if len(along) else (0.0, 0.0)
+        self._reward_mean, self._reward_spread = map(float, (along.mean(), along.std()) if len(along) else (0, 0))
         inputs = self._states.shape[1] + sum(actions.shape[1] for actions in self._actions)
         self._network = StackedMlp(sample.n_folds, [inputs, 32, 32, len(self._factors) + 1], gated=True)
         self._fit(config)
@@ -88,9 +88,9 @@ class OutcomeNetwork:
         cells, kept = np.flatnonzero(sample.states.legal_pairs), min(_LIKELIEST, len(outcomes))
         parts = []
         for block in torch.tensor(cells, device=self._device).split(2048):
-            logits, reward = self._forward(block.expand(sample.n_folds, -1))
-            top, outcome = logits.log_softmax(-1).topk(kept)
-            parts.append((top, outcome.short(), reward))
+            logits, paid = self._forward(block.expand(sample.n_folds, -1))
+            top, likeliest = logits.log_softmax(-1).topk(kept)
+            parts.append((top, likeliest.short(), paid))
         log_probs, outcome, reward = (torch.cat(part, dim=1).cpu().numpy() for part in zip(*parts, strict=True))
         rows = np.flatnonzero(sample.usable)[:: 1 + len(sample.usable) // 400_000]
         held_out = sample.fold[rows], np.searchsorted(cells, sample.cell[rows])
@@ -120,7 +120,8 @@ def _action_features(labels: tuple[int | str, ...]) -> np.ndarray:
     one_hot = np.eye(len(labels))
     if len(labels) <= 5 or not all(isinstance(label, int) for label in labels):
         return one_hot
-    return np.column_stack([one_hot, (labels - np.mean(labels)) / np.std(labels)])
+    amounts = np.array(labels)
+    return np.column_stack([one_hot, (amounts - amounts.mean()) / amounts.std()])
 
 
 def _calibration(log_probs: np.ndarray, happened: np.ndarray) -> np.ndarray:

@@ -18,9 +18,7 @@ from torchtzmg.nuisances.behaviour import Behaviour
 from torchtzmg.nuisances.cross_fit import Fitter, training_weights
 from torchtzmg.nuisances.dynamics import Dynamics
 
-import os
-
-T = eval("dict(%s)" % os.environ.get("T", ""))
+_TRACE_DECAY = 0.9
 
 
 def of_fold(policies: Pair, fold: int) -> Pair:
@@ -90,14 +88,13 @@ class NetworkQ(Follower):
         encoder, (_, *self._actions) = Encoder.fit(sample.states).to(self._device), sample.shape
         self._inputs, pairs = encoder.encode(sample.states), int(np.prod(self._actions))
         self._state, self._pair = (torch.tensor(part, device=self._device) for part in np.divmod(sample.cell, pairs))
-        H = T.get("qH", 64)
-        network = build_network(factory, "q_network", sample.n_folds, encoder.shape, pairs, (H, H))
-        self._fitter = Fitter(network, self._device, decay=T.get("qwd", 0.1))
+        network = build_network(factory, "q_network", sample.n_folds, encoder.shape, pairs, (64, 64))
+        self._fitter = Fitter(network, self._device, decay=0.1)
         self._weights = training_weights(sample.fold, sample.n_folds, sample.usable)
         self._goes_on = sample.logs.following(sample.usable, np.array(False))
         returns = sum_to_go(sample.logs.reward, sample.gamma * self._goes_on)
         self._unit = float(np.sqrt(np.mean(returns**2))) or 1.0
-        self._rate = T.get("qlr", 2e-3)
+        self._rate = 2e-3
         self.q = self._predict()
 
     def follow(self, policies: Pair, final: bool) -> np.ndarray:
@@ -132,7 +129,7 @@ class NetworkQ(Follower):
             return torch.nn.functional.mse_loss(taken, wanted.gather(1, rows))
 
         usual = np.clip(len(self._state) / 400, 40, 400)
-        self._fitter.fit(loss, self._weights, steps or self._config.steps(T.get("qs", 1) * usual), rate)
+        self._fitter.fit(loss, self._weights, steps or self._config.steps(usual), rate)
         self.q = self._predict()
 
     def _targets(self, policies: Pair) -> np.ndarray:
@@ -143,9 +140,7 @@ class NetworkQ(Follower):
             following = np.where(sample.next_state >= 0, state_values(q, own)[sample.next_state], 0.0)
             errors = sample.usable * (sample.logs.reward + sample.gamma * following - taken)
             if self._behaviour is not None:
-                trace = T.get("lam", 0.9) * np.minimum(
-                    1, sample.taken((own[0][None], own[1][None])) / self._behaviour.taken
-                )
+                trace = _TRACE_DECAY * np.minimum(1, sample.taken((own[0][None], own[1][None])) / self._behaviour.taken)
                 errors = sum_to_go(errors, sample.gamma * self._goes_on * np.roll(trace, -1))
             targets.append(taken + errors)
         return np.array(targets)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -37,12 +38,11 @@ class Responder:
     def per_fold(self) -> np.ndarray:
         """Each fold's response to its own Q, so that the fold's episodes have no say in it."""
         if self.policy_class.kind == "mixture":
-            return np.concatenate(
-                [
-                    self._shared(lambda fitted, k=k: fitted.values[k] @ fitted.sample.start)
-                    for k in range(self.config.folds)
-                ]
-            )  # type: ignore[misc]
+
+            def start_value(fold: int, fitted: Fitted) -> float:
+                return float(fitted.values[fold] @ fitted.sample.start)
+
+            return np.concatenate([self._shared(partial(start_value, fold)) for fold in range(self.config.folds)])
         sample, dynamics = self.nuisances.sample, self.nuisances.dynamics
         if dynamics is None:
             return self._iterate(lambda fitted: fitted.q)

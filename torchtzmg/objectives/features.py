@@ -17,7 +17,7 @@ def silverman_bandwidth(points: int, dimensions: int) -> float:
 
 
 def kernel_features(data: np.ndarray, count: int, rng: np.random.Generator) -> Callable[[np.ndarray], np.ndarray]:
-    """Gaussian bumps on `count` of the data's points, scaled to sum to 1. The rank is fixed, so cost is linear in rows."""
+    """Gaussian bumps on `count` of the points, scaled to sum to 1. The low rank keeps the cost linear in rows."""
     mean, spread = data.mean(0), data.std(0).clip(1e-9)
     centres = np.unique((data[rng.choice(len(data), min(count, len(data)), replace=False)] - mean) / spread, axis=0)
     width = silverman_bandwidth(len(centres), data.shape[1])

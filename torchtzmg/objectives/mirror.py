@@ -13,48 +13,46 @@ def log_policy(policy: np.ndarray) -> np.ndarray:
     return np.log(policy.clip(1e-12))
 
 
-def mirror_steps(games: np.ndarray, logits: Pair, anchors: Pair, legal: Pair, pulls: Pair, steps: int) -> Pair:
-    """Move toward the saddle point of `p1' G p2 - pull1 * KL(p1, anchor1) + pull2 * KL(p2, anchor2)`.
+def mirror_steps(games: np.ndarray, logits: Pair, anchors: Pair, legal: Pair, pull: np.ndarray, steps: int) -> Pair:
+    """Move toward the saddle point of `p1' G p2 - pull * (KL(p1, anchor1) - KL(p2, anchor2))`.
 
-    Each step is `l <- (l + size * (advantage + pull * log anchor)) / (1 + size * pull)`, with the advantage taken
-    against a look-ahead of the opponent (extragradient).
+    Each step is `l <- (l + size * (advantage + pull * log anchor)) / (1 + size * pull)`. Each player looks ahead to
+    the other's next move (extragradient).
     """
+    centred, size, span = _step_sizes(games, legal)
+    decay = np.where(size > 0, size * (pull + _LEAST_PULL * span), 1.0)
+    keep = _by_state(1 / (1 + decay))
+    scaled = _by_state(centred * size[:, None, None]) * keep
+    bases = [_by_state(decay[:, None] * log_policy(anchor)) * keep for anchor in anchors]
+    barred = [_by_state(np.where(mask, 0.0, ILLEGAL)) for mask in legal]
+
+    def moved(player: int, own: np.ndarray, other: np.ndarray) -> np.ndarray:
+        weights = np.exp(other + barred[1 - player])
+        gain = np.einsum("ijs,js->is" if player == 0 else "ijs,is->js", scaled, weights / weights.sum(0))
+        own = keep * own + bases[player] + barred[player] + (gain if player == 0 else -gain)
+        return np.maximum(own - own.max(0), _FLOOR)
+
+    first, second = (_by_state(np.where(mask, own, ILLEGAL)) for own, mask in zip(logits, legal, strict=True))
+    first, second = first - first.max(0), second - second.max(0)
+    for _ in range(steps):
+        ahead = moved(0, first, second), moved(1, second, first)
+        first, second = moved(0, first, ahead[1]), moved(1, second, ahead[0])
+    return first.T.astype(float), second.T.astype(float)
+
+
+def _by_state(values: np.ndarray) -> np.ndarray:
+    """States along the last axis, so that every operation is one long vector."""
+    return np.ascontiguousarray(np.moveaxis(values, 0, -1), dtype=np.float32)
+
+
+def _step_sizes(games: np.ndarray, legal: Pair) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The games shifted to start at 0, a safe step for each (0 for a flat game), and their ranges."""
     allowed = legal[0][:, :, None] & legal[1][:, None, :]
-    low = np.where(allowed, games, np.inf).min((1, 2), keepdims=True)
-    centred = np.where(allowed, games - low, 0.0)
+    centred = np.where(allowed, games - np.where(allowed, games, np.inf).min((1, 2), keepdims=True), 0.0)
     span = centred.max((1, 2))
     # Only the part of a game in which the players interact can make them circle, so only it limits the step.
-    counts = [mask.sum(1)[:, None, None] for mask in legal]
-    rows, columns = centred.sum(2, keepdims=True) / counts[1], centred.sum(1, keepdims=True) / counts[0]
-    interplay = np.abs(allowed * (centred - rows - columns + rows.sum(1, keepdims=True) / counts[0])).max((1, 2))
+    first, second = (mask.sum(1)[:, None, None] for mask in legal)
+    rows, columns = centred.sum(2, keepdims=True) / second, centred.sum(1, keepdims=True) / first
+    interplay = np.abs(allowed * (centred - rows - columns + rows.sum(1, keepdims=True) / first)).max((1, 2))
     flat = span <= 1e-9 * np.abs(games * allowed).max() + 1e-300
-    size = np.where(flat, 0.0, 1 / np.maximum(interplay, 0.05 * span).clip(1e-300))
-    decays = [np.where(flat, 1.0, size * (pull + _LEAST_PULL * span)) for pull in pulls]
-    first_keep, second_keep = ((1 / (1 + decay)).astype(np.float32) for decay in decays)
-    # States run along the last axis, so that every operation is one long vector.
-    scaled = np.ascontiguousarray(centred.transpose(1, 2, 0) * size, dtype=np.float32)
-    first_base, second_base = (
-        np.ascontiguousarray(np.where(mask.T, decay * log_policy(anchor).T, ILLEGAL * (1 + decay)), dtype=np.float32)
-        for anchor, mask, decay in zip(anchors, legal, decays, strict=True)
-    )
-    first, second = (
-        np.ascontiguousarray(np.where(m, own, ILLEGAL).T, dtype=np.float32)
-        for own, m in zip(logits, legal, strict=True)
-    )
-    floors = [np.ascontiguousarray(np.where(mask.T, _FLOOR, ILLEGAL), dtype=np.float32) for mask in legal]
-    for _ in range(steps):
-        first_rest, second_rest = first + first_base, second + second_base
-        for _ in range(2):
-            first, second = (
-                first_keep * (first_rest + np.einsum("ijs,js->is", scaled, _softmax(second))),
-                second_keep * (second_rest - np.einsum("ijs,is->js", scaled, _softmax(first))),
-            )
-        first, second = (
-            np.maximum(own - own.max(0), floor) for own, floor in zip((first, second), floors, strict=True)
-        )
-    return first.T.clip(_FLOOR).astype(float), second.T.clip(_FLOOR).astype(float)
-
-
-def _softmax(logits: np.ndarray) -> np.ndarray:
-    weights = np.exp(logits - logits.max(0))
-    return weights / weights.sum(0)
+    return centred, ~flat / np.maximum(interplay, 0.05 * span).clip(1e-300), span

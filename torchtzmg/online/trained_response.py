@@ -12,7 +12,7 @@ from torchtzmg.data.states import States
 from torchtzmg.envs.game import Game
 from torchtzmg.envs.play import play, policies_in_game
 from torchtzmg.estimators.intervals import standard_error
-from torchtzmg.exact.tables import greedy
+from torchtzmg.exact.tables import greedy, seated
 from torchtzmg.models.encoding import Encoder
 from torchtzmg.models.networks import StackedMlp, predict, seeded
 from torchtzmg.models.profiles import BlendedProfile, Profile, UniformProfile, sample_rows
@@ -59,13 +59,13 @@ def trained_score(
     for player in (0, 1):
         with seeded(seed, 7, player):
             response = _train_response(game, profile, player, gamma, rounds, np.random.default_rng([seed, player]))
-        logs = play(game, _seated(game, [(1.0, response)], profile, player), _TEST_GAMES, seed)
+        logs = play(game, _matchup(game, [(1.0, response)], profile, player), _TEST_GAMES, seed)
         returns.append((1 - 2 * player) * logs.returns(gamma))
     first, second = (float(own.mean()) for own in returns)
     return TrainedScore(first + second, first, second, standard_error(returns[0]), standard_error(returns[1]))
 
 
-def _seated(game: Game, own: list[tuple[float, Profile]], profile: Profile, player: int) -> Profile:
+def _matchup(game: Game, own: list[tuple[float, Profile]], profile: Profile, player: int) -> Profile:
     return BlendedProfile(game.schema, *((own, [(1.0, profile)]) if player == 0 else ([(1.0, profile)], own)))
 
 
@@ -78,7 +78,7 @@ def _train_response(
     def visited(own: list[tuple[float, Profile]]) -> States:
         logs = play(
             game,
-            _seated(game, own, profile, player),
+            _matchup(game, own, profile, player),
             _GAMES,
             int(rng.integers(2**31)),
             profile.horizon or min(40, game.max_steps),
@@ -108,7 +108,8 @@ def _targets(
     """A simulated one-step return for every legal action; NaN for the others."""
     row, action = np.nonzero(states.legal[player])
     reply = sample_rows(opponent, rng)[row]
-    obs, reward, ended = game.step(states.obs[row], *((action, reply) if player == 0 else (reply, action)), rng)
+    first, second = seated(action, reply, player)
+    obs, reward, ended = game.step(states.obs[row], first, second, rng)
     following = game.states(obs)
     if states.step is not None:
         following, ended = (

@@ -51,7 +51,7 @@ def _draw_policy(axes: Axes, game: Soccer, cells: np.ndarray, policy: np.ndarray
     cell, action = np.nonzero(policy[:, :4] > 0.05)
     reach = MOVES[action] * 0.45 * policy[cell, action, None]
     axes.quiver(*cells[cell].T[::-1], *reach.T[::-1], angles="xy", scale_units="xy", scale=1, width=0.007)
-    axes.scatter(*cells.T[::-1], s=200 * policy[:, 4], color="black")
+    axes.scatter(cells[:, 1], cells[:, 0], s=200 * policy[:, 4], color="black")
     axes.vlines(
         [-0.5, game.columns - 0.5], game.goal_rows[0] - 0.5, game.goal_rows[1] + 0.5, color="green", linewidth=8
     )

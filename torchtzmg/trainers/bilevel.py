@@ -117,7 +117,10 @@ class Bilevel(Trainer):
 
 
 class DiscreteBilevel(Bilevel):
-    """Player 1 climbs the lower value and player 2 descends the upper one, each against a rival who best responds."""
+    """Player 1 climbs the lower value and player 2 descends the upper one, each against a rival who best responds.
+
+    Where evidence is thin both are pulled toward the clone: a free rival would chase the errors of q.
+    """
 
     def __init__(self, sample: Sample, config: TrainConfig, networks: Networks, detection: Detection) -> None:
         super().__init__(sample, config, networks, detection)
@@ -150,16 +153,15 @@ class DiscreteBilevel(Bilevel):
             elif self.sample.logs.schema.players == 1:
                 targets[0] = logits[0] + self._moves(q[..., 0], policies[0])
             else:
-                pulls = seated(self._pull(policies), np.zeros(len(q)), player)
-                moved = mirror_steps(
-                    q,
-                    duel,
-                    self._clone,
-                    self._class.legal,
-                    pulls,
-                    max(1, round(self.config.zeta * (25 if self._class.remembers else 5))),
-                )
-                targets[player], self._rivals[player] = moved[player], moved[1 - player]
+                pull = self._pull(policies)
+                steps = max(1, round(self.config.zeta * (25 if self._class.remembers else 5)))
+                moved = self._class.policies(mirror_steps(q, duel, self._clone, self._class.legal, pull, steps))
+                # The penalty depends on the policies, so whole steps toward each stage solution would circle.
+                share = 2 / (self.round + 2)
+                blended = [
+                    log_policy((1 - share) * old + share * new) for old, new in zip(policies, moved, strict=True)
+                ]
+                targets[player], self._rivals[player] = blended[player], blended[1 - player]
         self._class.fit((targets[0], targets[1]), steps=50, pace=self._pace)
         return metrics | policy_metrics(before, self._class.policies(self._class.logits()), self.sample.state_counts)
 

@@ -18,10 +18,6 @@ from torchtzmg.objectives.score import score
 from torchtzmg.objectives.stage_games import StageGames, pull_toward_clone
 from torchtzmg.trainers.base import Metrics, Trainer
 
-import os
-
-T = eval("dict(%s)" % os.environ.get("T", ""))
-
 
 class MinimaxTrainer(Trainer):
     usual_rounds = 40
@@ -65,8 +61,8 @@ class MinimaxTrainer(Trainer):
                 logits,
                 self._anchors,
                 self._class.legal,
-                (pull, pull),
-                T.get("ms", 25) if exact else T.get("msn", 5),
+                pull,
+                25 if exact else 5,
             )
             pace = min(1, 2.05 - 2 * (self.round + 1) / self.rounds)
             self._class.fit(targets, fitted.visits.mean(0), 25 if exact else 80, pace)

@@ -1,0 +1,44 @@
+"""d3rlpy's learners on the logs of `trainers/zhou.py`. The results go to the cache, which that script reads."""
+
+import json
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import torch
+import tyro
+from common import CACHE, Trials
+from peer import run_peer
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "trainers"))
+from zhou_logs import EPISODES, GAMMA, logging_policies, mean_return, record
+
+DISCRETE, CONTINUOUS = ("DiscreteCQL", "DiscreteBCQ", "DiscreteBC"), ("IQL", "TD3PlusBC")
+
+
+def main(trials: Trials) -> None:
+    found: dict[str, dict[str, dict[str, list[float]]]] = {}
+    for (name, level), policy in logging_policies().items():
+        for seed in () if level == 0.5 else trials.seeds(3):
+            logs = record(name, policy, EPISODES, seed)
+            frame = logs.to_frame()
+            arrays = {
+                "observations": logs.obs.astype(np.float32),
+                "actions": logs.actions[:, 0] if logs.controls is None else logs.controls.astype(np.float32),
+                "rewards": logs.reward.astype(np.float32),
+                "terminals": frame["terminated"].to_numpy(),
+                "timeouts": frame["truncated"].to_numpy(),
+            }
+            for algorithm in DISCRETE if logs.controls is None else CONTINUOUS:
+                with tempfile.NamedTemporaryFile(suffix=".pt") as file:
+                    seconds = run_peer("d3rlpy_tasks", arrays, "learn", algorithm, seed, GAMMA, file.name)["seconds"]
+                    rival = torch.jit.load(file.name)
+                earned = mean_return(name, lambda obs, _, f=rival: f(torch.tensor(obs).float()).detach().numpy(), seed)
+                found.setdefault(f"{name} {level}", {}).setdefault(algorithm, {})[str(seed)] = [earned, seconds]
+                print(name, level, algorithm, seed, round(earned, 2), round(seconds, 1), flush=True)
+    (CACHE / "d3rlpy.json").write_text(json.dumps(found) + "\n")
+
+
+if __name__ == "__main__":
+    main(tyro.cli(Trials, description=__doc__))

@@ -1,0 +1,33 @@
+"""SCOPE-RL's sound estimators on input.npz: each one's estimate, and its seconds without and with an interval."""
+
+import json
+import time
+
+import numpy as np
+from scope_rl.ope.discrete import (
+    DoubleReinforcementLearning,
+    DoublyRobust,
+    PerDecisionImportanceSampling,
+    StateActionMarginalIS,
+)
+
+given = dict(np.load("input.npz"))
+steps, gamma = int(given.pop("steps")), float(given.pop("gamma"))
+shared = given | {"step_per_trajectory": steps, "gamma": gamma, "n_step_pdis": 0}
+# Its DRL ignores the discount, so it gets rewards and Q that are discounted already.
+discount = np.tile(gamma ** np.arange(steps), len(given["reward"]) // steps)
+q_name = "state_action_value_prediction"
+discounted = {"reward": given["reward"] * discount, q_name: given[q_name] * discount[:, None]}
+found = {}
+for name, estimator, inputs in (
+    ("is", PerDecisionImportanceSampling(), shared),
+    ("dr", DoublyRobust(), shared),
+    ("mis", StateActionMarginalIS(), shared),
+    ("drl", DoubleReinforcementLearning(), shared | discounted),
+):
+    began = time.perf_counter()
+    estimate = estimator.estimate_policy_value(**inputs)
+    estimated = time.perf_counter()
+    estimator.estimate_interval(**inputs, random_state=0)
+    found[name] = {"estimate": estimate, "bare": estimated - began, "interval": time.perf_counter() - estimated}
+print(json.dumps(found))
