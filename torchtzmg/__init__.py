@@ -12,6 +12,7 @@ _HOMES = {
     "InputError": "errors",
     "Logs": "data.logs",
     "load_logs": "data.reading",
+    "stream_logs": "data.shards",
     "inspect_logs": "data.summary",
     "Profile": "models.profiles",
     "load_profile": "api.profiles",

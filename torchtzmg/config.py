@@ -104,6 +104,8 @@ class TrainConfig(BilevelSettings):
     """Stop once the policies have hardly moved for this many rounds."""
     iterate: Literal["last", "mixed"] = "last"
     """Bi-level only: keep the last policy, or all of them with one drawn per episode."""
+    shards_per_round: int | None = None
+    """Streamed logs only: shards that step side by side. Default: one for each process."""
     zeta: float = 1.0
     """Bi-level only: the size of the mirror step."""
 
@@ -111,7 +113,9 @@ class TrainConfig(BilevelSettings):
         super().__post_init__()
         self._require(0 <= self.holdout < 1, "holdout must be at least 0 and below 1.")
         self._require(self.caution >= 0 and self.zeta > 0, "caution must not be negative, and zeta must be positive.")
-        self._require(all(n is None or n >= 1 for n in (self.rounds, self.patience)), "rounds and patience start at 1.")
+        self._require(
+            all(n is None or n >= 1 for n in (self.rounds, self.patience, self.shards_per_round)), "Counts start at 1."
+        )
 
 
 Config = TypeVar("Config", bound=FitConfig)

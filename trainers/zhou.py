@@ -68,11 +68,11 @@ class Experiments:
         for (name, level), logging in policies.items():
             logged, learned, seconds = self.over_seeds(self.returns, name, logging).T
             ours = {str(self.first_seed + index): earned for index, earned in enumerate(learned)}
-            rivals = [
-                f"{algorithm} {with_error([ours[seed] - runs[seed][0] for seed in runs])} ({np.mean([run[1] for run in runs.values()]):.0f} s)"
-                for algorithm, runs in cached.get(f"{name} {level}", {}).items()
-                if runs.keys() <= ours.keys()
-            ]
+            rivals = []
+            for algorithm, runs in cached.get(f"{name} {level}", {}).items():
+                if runs.keys() <= ours.keys():
+                    leads, times = zip(*((ours[seed] - run[0], run[1]) for seed, run in runs.items()), strict=True)
+                    rivals.append(f"{algorithm} {with_error(leads)} ({np.mean(times):.0f} s)")
             cells = [with_error(logged), with_error(learned), with_error(learned - logged), f"{seconds.mean():.1f}"]
             rows[f"{name} {level or ''}"] = [*cells, "; ".join(rivals)]
         table("Discounted returns", ["logging", "learned", "gain", "seconds", "lead over d3rlpy (its time)"], rows)

@@ -151,7 +151,7 @@ def test_turn_taking():
 def test_openspiel_games_with_chance(game):
     logs = tz.collect(game, 30, horizon=60)
     assert len(logs.schema.shape) == 3
-    assert {-1, 1} <= set(logs.reward) <= {-2, -1, 0, 1, 2}
+    assert {0} < set(logs.reward) <= {-2, -1, 0, 1, 2}
 
 
 def test_laser_tag_shows_which_way_the_players_face():

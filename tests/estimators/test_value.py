@@ -133,3 +133,44 @@ def test_the_bilevel_interval_holds_and_tightens(q_class):
         for n in (50, 2000)
     )
     assert few.low < many.low < truth < many.high < few.high
+
+
+def leaky_logs(episodes, seed, two_states):
+    """Reward 1 and a 10% chance of ending per step, cut after 3 steps. At discount 0.9 the value is 1 / 0.19."""
+    rng = np.random.default_rng(seed)
+    lived = rng.geometric(0.1, episodes)
+    lengths = np.minimum(lived, 3)
+    episode = np.repeat(np.arange(episodes), lengths)
+    step = np.arange(len(episode)) - np.repeat(np.cumsum(lengths) - lengths, lengths)
+    columns = {
+        "episode": episode,
+        "action_1": 0 * step,
+        "reward": 1.0 + 0 * step,
+        "terminated": step == lived[episode] - 1,
+    }
+    return columns | ({"obs_s": step % 2} if two_states else {})
+
+
+def test_unknown_next_states_do_not_inflate_the_chance_of_ending():
+    found = tz.evaluate(leaky_logs(10_000, 0, two_states=True), "uniform", "drl", gamma=0.9)["drl"]
+    assert found.estimate == pytest.approx(1 / 0.19, abs=0.2)
+
+
+def test_dr_owns_up_to_the_error_of_q_after_a_cut():
+    found = [tz.evaluate(leaky_logs(1000, seed, False), "uniform", "dr", gamma=0.9)["dr"] for seed in range(40)]
+    assert sum(each.low < 1 / 0.19 < each.high for each in found) >= 35
+
+
+def test_an_action_that_one_state_never_shows_is_flagged():
+    rng = np.random.default_rng(0)
+    state = rng.random(4000) < 0.4
+    columns = {"episode": np.arange(4000), "obs_s": state, "action_1": rng.integers(2, size=4000) * ~state}
+    logs = tz.load_logs(columns | {"reward": np.ones(4000), "prob_1": np.where(state, 1, 0.5)}, ends="terminated")
+    assert not any(estimate.reliable for estimate in tz.evaluate(logs, "uniform").values())
+
+
+def test_agreeing_episodes_do_not_give_certainty():
+    wins, nothing = (tz.evaluate(chain([reward], episodes=300), "uniform")["drl"] for reward in (1, 0))
+    assert wins.low == pytest.approx(0.99)
+    assert not nothing.reliable
+    assert not tz.evaluate(chain([1], episodes=6), "uniform")["drl"].reliable

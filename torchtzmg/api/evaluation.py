@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -9,18 +10,18 @@ import numpy as np
 
 from torchtzmg.api.profiles import as_components, as_profile, discounting
 from torchtzmg.config import ESTIMATORS, Estimator, EvaluateConfig, ExploitConfig, make_config
-from torchtzmg.data.logs import Logs
-from torchtzmg.data.provenance import fingerprints, seen_in_training
-from torchtzmg.data.reading import load_logs
-from torchtzmg.data.sample import Sample, make_sample
+from torchtzmg.data.logs import Logs, join_logs
+from torchtzmg.data.provenance import all_fingerprints, id_keys, seen_in_training
+from torchtzmg.data.shards import Shards, as_shards
 from torchtzmg.errors import InputError
 from torchtzmg.estimators.exploitability import Exploitability, ExploitabilityEstimator
 from torchtzmg.estimators.results import Estimate, Results
-from torchtzmg.estimators.value import estimate_values
+from torchtzmg.estimators.streamed import Estimates, streamed_values
 from torchtzmg.estimators.value_interval import value_interval
 from torchtzmg.models.networks import seeded
 from torchtzmg.models.profiles import Profile
 from torchtzmg.nuisances.bundle import Networks, fit_nuisances
+from torchtzmg.nuisances.streaming import sample_of
 from torchtzmg.tracking.run_folder import RunFolder
 from torchtzmg.tracking.stored_profiles import store_profile
 
@@ -55,18 +56,16 @@ def compare(
     """`evaluate` for several profiles on the same episodes and folds, with paired differences from the first."""
     networks, names = Networks.taken_from(settings), _estimators(estimator, "bilevel")
     networks.refuse_unused("evaluate", "q_network", "ratio_network", "behaviour_network")
-    sample, loaded, config, notes = _prepare(logs, list(profiles.values()), make_config(EvaluateConfig, settings))
+    shards, loaded, config, notes = _prepare(logs, list(profiles.values()), make_config(EvaluateConfig, settings))
     scored: list[Estimator] = [name for name in names if name in ESTIMATORS]
-    estimates: list[dict[str, Estimate]] = [{} for _ in loaded]
-    if scored:
-        policies = [profile.on(sample.states) for profile in loaded]
-        with seeded(config.seed, 5), networks.threads():
-            nuisances = fit_nuisances(sample, config, networks)
-            notes += nuisances.behaviour.notes
-            estimates = [estimate_values(nuisances.follow(own, final=True), scored, config) for own in policies]
-    if "bilevel" in names:
-        for own, profile in zip(estimates, loaded, strict=True):
-            with networks.threads():
+    estimates: Estimates = [{} for _ in loaded]
+    with networks.threads():
+        if scored:
+            estimates, more_notes = streamed_values(shards, loaded, scored, config, networks)
+            notes += more_notes
+        if "bilevel" in names:
+            sample = sample_of(join_logs(list(shards)), config)
+            for own, profile in zip(estimates, loaded, strict=True):
                 own["bilevel"] = value_interval(sample, profile, config, networks)
     values = {name: Results(own, tuple(notes)) for name, own in zip(profiles, estimates, strict=True)}
     (first, baseline), *others = values.items()
@@ -95,7 +94,8 @@ def exploitability(
         folder.check_available(resume=False)
     if networks.policy_network:
         settings.setdefault("policy_class", "network")
-    sample, (loaded,), config, notes = _prepare(logs, [profile], make_config(ExploitConfig, settings))
+    shards, (loaded,), config, notes = _prepare(logs, [profile], make_config(ExploitConfig, settings))
+    sample = sample_of(join_logs(list(shards)), config)
     parts, policies = as_components(components, sample.logs.schema), loaded.on(sample.states)
     with seeded(config.seed, 6), networks.threads():
         nuisances = fit_nuisances(sample, config, networks)
@@ -103,7 +103,7 @@ def exploitability(
         found = {name: search.estimate(name) for name in names}
         for folder, response in zip(folders, found[names[-1]].responses() if folders else (), strict=True):
             with folder.opened({"config": vars(config)}, resume=False):
-                folder.save_profile(store_profile(response), fingerprints(sample.logs))
+                folder.save_profile(store_profile(response), all_fingerprints(shards))
     return Results(found, (*notes, *nuisances.behaviour.notes))
 
 
@@ -115,28 +115,27 @@ def _estimators(given: str | Sequence[str], *more: str) -> list[Any]:
     return names
 
 
-def _prepare(source: Any, given: list[Any], config: Config) -> tuple[Sample, list[Profile], Config, list[str]]:
-    logs, notes = load_logs(source), []
-    profiles = [as_profile(each, logs.schema) for each in given]
-    seen = np.zeros(logs.n_episodes, dtype=bool)
+def _prepare(source: Any, given: list[Any], config: Config) -> tuple[Shards, list[Profile], Config, list[str]]:
+    shards, notes = as_shards(source), []
+    profiles = [as_profile(each, shards.schema) for each in given]
+    trained = [profile.trained_on for profile in profiles if profile.trained_on is not None]
+    if trained:
+        own = all_fingerprints(shards)
+        seen = np.any([seen_in_training(own, episodes) for episodes in trained], axis=0)
+        if seen.any() and config.in_sample:
+            notes.append(f"{seen.sum():,} of these episodes trained the profile, so the results flatter it.")
+        elif seen.all():
+            raise InputError(
+                "All of these episodes trained the profile, so they would flatter it. Use other logs, train with "
+                "--holdout, or pass --in-sample."
+            )
+        elif seen.any():
+            notes.append(f"Left out the {seen.sum():,} episodes that trained the profile; {(~seen).sum():,} remain.")
+            shards = shards.mapped(lambda logs: logs.select(~np.isin(id_keys(logs.ids), own["ids"][seen])))
     for profile in profiles:
-        if profile.trained_on is not None:
-            seen |= seen_in_training(logs, profile.trained_on)
-    if seen.any() and config.in_sample:
-        notes.append(f"{seen.sum():,} of these episodes trained the profile, so the results flatter it.")
-    elif seen.all():
-        raise InputError(
-            "All of these episodes trained the profile, so they would flatter it. Use other logs, train with "
-            "--holdout, or pass --in-sample."
-        )
-    elif seen.any():
-        notes.append(f"Left out the {seen.sum():,} episodes that trained the profile; {(~seen).sum():,} remain.")
-        logs = logs.select(~seen)
-    for profile in profiles:
-        logs = logs.with_actions(profile.schema.actions)
-    gamma, horizon = discounting(profiles, config.gamma, config.horizon, one_step_discount(logs))
-    sample = make_sample(logs, gamma, horizon, config.folds, config.seed)
-    return sample, profiles, replace(config, gamma=gamma, horizon=horizon), notes
+        shards = shards.mapped(partial(Logs.with_actions, more=profile.schema.actions))
+    gamma, horizon = discounting(profiles, config.gamma, config.horizon, one_step_discount(shards[0]))
+    return shards, profiles, replace(config, gamma=gamma, horizon=horizon), notes
 
 
 def one_step_discount(logs: Logs) -> float | None:

@@ -5,14 +5,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from torchtzmg import __version__
+from torchtzmg import __version__, workers
 from torchtzmg.api.evaluation import evaluate, exploitability, one_step_discount
 from torchtzmg.api.profiles import as_components, discounting
 from torchtzmg.config import FitConfig, TrainConfig, make_config, shared_settings
 from torchtzmg.data.logs import Logs
-from torchtzmg.data.provenance import digest, fingerprints
-from torchtzmg.data.reading import load_logs
-from torchtzmg.data.sample import Sample, make_sample
+from torchtzmg.data.provenance import all_fingerprints, digest
+from torchtzmg.data.shards import Shards, as_shards
 from torchtzmg.data.summary import inspect_logs
 from torchtzmg.envs.game import Game
 from torchtzmg.envs.registry import make_game
@@ -21,17 +20,14 @@ from torchtzmg.envs.soccer import Soccer
 from torchtzmg.errors import InputError
 from torchtzmg.estimators.results import Results
 from torchtzmg.models.profiles import Profile
-from torchtzmg.nuisances.bundle import Networks, fit_nuisances
-from torchtzmg.nuisances.outcomes import with_neighbours
-from torchtzmg.objectives.policy_class import Components
+from torchtzmg.nuisances.bundle import Networks
+from torchtzmg.tracking.archive import read_archive
 from torchtzmg.tracking.board import Board
 from torchtzmg.tracking.loop import Callback, Round, run_rounds
 from torchtzmg.tracking.run_folder import RunFolder, unused_folder
-from torchtzmg.tracking.stored_profiles import store_profile
+from torchtzmg.tracking.stored_profiles import restore_profile, store_profile
 from torchtzmg.trainers.base import Metrics, Trainer
-from torchtzmg.trainers.baselines import BASELINES
-from torchtzmg.trainers.bilevel import bilevel_trainer
-from torchtzmg.trainers.minimax import MinimaxTrainer
+from torchtzmg.trainers.choice import build_trainer
 
 
 @dataclass(frozen=True, repr=False)
@@ -76,14 +72,17 @@ def train(
     if resume and out is None:
         raise InputError("To resume, name the run with --out.")
     folder = RunFolder(unused_folder(config.method) if out is None else Path(out).expanduser())
-    folder.check_available(resume)
-    logs, rules = load_logs(logs), None if game is None else make_game(game)
-    if resume and folder.in_use() and gamma is None:
-        config = replace(config, gamma=folder.record()["config"]["gamma"])
-    gamma, _ = discounting([], config.gamma, config.horizon, rules.gamma if rules else one_step_discount(logs))
-    config, parts = replace(config, gamma=gamma), as_components(components, logs.schema, rules)
-    kept, held_out = logs.split(config.holdout, config.seed) if config.holdout else (logs, None)
-    sample = make_sample(kept, gamma, config.horizon, config.folds, config.seed)
+    if workers.rank() == 0:
+        folder.check_available(resume)
+    shards, rules = as_shards(logs), None if game is None else make_game(game)
+    config = workers.from_first(
+        _with_discount(config, folder if resume else None, rules, shards) if workers.rank() == 0 else None
+    )
+    parts = as_components(components, shards.schema, rules)
+    kept, held_out = shards.split(config.holdout, config.seed) if config.holdout else (shards, None)
+    if workers.rank():
+        with networks.threads():
+            return _assist(build_trainer(kept, config, networks, parts, detection), networks)
     code = {
         role: f and getattr(f, "__name__", type(f).__name__)
         for role, f in (vars(networks) | {"detection": detection}).items()
@@ -92,46 +91,41 @@ def train(
         "torchtzmg": __version__,
         "config": vars(config),
         "code": code | {"components": [len(own) for own in parts]},
-        "logs": digest(logs),
+        "logs": [digest(shard) for shard in shards],
         "game": game if isinstance(game, str) else None,
     }
     with folder.opened(record, resume), Board(folder.path) as board, networks.threads():
-        trainer = build_trainer(sample, config, networks, parts, detection)
+        trainer = build_trainer(kept, config, networks, parts, detection)
         watchers = [_exact_scores(rules, trainer.profile, config)] if rules and rules.finite else []
         history = run_rounds(trainer, folder, board, [*watchers, *callbacks], progress)
-        profile, trained_on = trainer.finished_profile(), fingerprints(kept)
-        folder.save_profile(store_profile(profile, trainer.sample.states), trained_on)
-        profile.trained_on = trained_on
+        profile = trainer.finished_profile()
+        profile.trained_on, stored = all_fingerprints(kept), store_profile(profile, trainer.sample.states)
+        folder.save_profile(stored, profile.trained_on)
+        if workers.count() > 1:
+            workers.from_first({"finished": folder.path} | read_archive(folder.weights))
         run = Run(folder.path, profile, history, trainer.conclude(), {}, list(trainer.warnings))
-        if rules and rules.finite:
-            run.final.update(_exact_metrics(rules, trainer.profile, config) if profile is trainer.profile else {})
+        if rules and rules.finite and profile is trainer.profile:
+            run.final.update(_exact_metrics(rules, profile, config))
         if held_out is not None:
-            _add_held_out(run, held_out, config, networks)
+            with workers.alone():
+                _add_held_out(run, held_out.blocks()[0], config, networks)
         _write_results(run, folder, board, kept, rules)
     return run
 
 
-def build_trainer(
-    sample: Sample,
-    config: TrainConfig,
-    networks: Networks,
-    components: Components = (),
-    detection: Callable[..., Any] | None = None,
-) -> Trainer:
-    if config.method != "minimax" and (components or config.estimator != "drl"):
-        raise InputError(
-            f"Components and the choice of estimator belong to the method 'minimax', not {config.method!r}."
-        )
-    if config.method == "bilevel":
-        return bilevel_trainer(sample, config, networks, detection)
-    if detection is not None:
-        raise InputError("A detection function belongs to the method 'bilevel'.")
-    if config.method in BASELINES:
-        return BASELINES[config.method](sample, config, networks)
-    # Components need not know states that were never logged.
-    if config.nuisances in ("auto", "model") and not components:
-        sample = with_neighbours(sample)
-    return MinimaxTrainer(fit_nuisances(sample, config, networks), config, networks.policy_network, components)
+def _with_discount(config: TrainConfig, resumed: RunFolder | None, game: Game | None, shards: Shards) -> TrainConfig:
+    gamma = (
+        resumed.record()["config"]["gamma"] if config.gamma is None and resumed and resumed.in_use() else config.gamma
+    )
+    fallback = game.gamma if game else one_step_discount(shards[0])
+    return replace(config, gamma=discounting([], gamma, config.horizon, fallback)[0])
+
+
+def _assist(trainer: Trainer, networks: Networks) -> Run:
+    """Under torchrun, all processes but the first work on shards and leave the run folder to it."""
+    while "finished" not in (message := workers.from_first()):
+        trainer.take_part(message)
+    return Run(message["finished"], restore_profile(message["profile"], networks.policy_network), [], {}, {}, [])
 
 
 def _exact_metrics(game: Game, profile: Profile, config: TrainConfig) -> Metrics:
@@ -162,10 +156,14 @@ def _add_held_out(run: Run, held_out: Logs, config: TrainConfig, networks: Netwo
         run.warnings.extend(f"Held-out {quantity}, {warning}" for warning in results.warnings())
 
 
-def _write_results(run: Run, folder: RunFolder, board: Board, logs: Logs, game: Game | None) -> None:
+def _write_results(run: Run, folder: RunFolder, board: Board, shards: Shards, game: Game | None) -> None:
     held_out = {quantity: results.to_json() for quantity, results in run.held_out.items()}
     results = {"history": run.history, "final": run.final, "held_out": held_out, "warnings": run.warnings}
-    folder.write_json("results.json", results | {"logs": inspect_logs(logs)})
+    blocks = shards.blocks()
+    summary = inspect_logs(blocks[0])
+    if len(blocks) > 1:
+        summary["warnings"].append(f"The figures on the logs describe the first of {len(blocks)} blocks of shards.")
+    folder.write_json("results.json", results | {"logs": summary})
     board.scalars({tag: value for tag, value in run.final.items() if tag not in run.history[-1]}, len(run.history))
     if isinstance(game, Soccer):
         from torchtzmg.tracking.pitch import pitch_figure

@@ -7,10 +7,12 @@ from typing import Any
 from tyro.conf import Positional
 
 import torchtzmg as tz
+from torchtzmg import workers
 from torchtzmg.cli.options import (
     PrintsJson,
     ReadsLogs,
     Repeated,
+    StreamsLogs,
     TakesNetworks,
     TakesPolicyNetwork,
     column_mapping,
@@ -34,7 +36,7 @@ class Inspect(PrintsJson, ReadsLogs):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Train(TakesNetworks, TrainConfig, ReadsLogs):
+class Train(TakesNetworks, TrainConfig, StreamsLogs):
     """Learn a policy for each player."""
 
     out: str | None = None
@@ -61,12 +63,13 @@ class Train(TakesNetworks, TrainConfig, ReadsLogs):
             **self.nuisance_factories(),
             **shared_settings(self, TrainConfig),
         )
-        print_fields({"run": str(run.path), **run.final}, as_json=False)
-        warn(run.warnings)
+        if workers.rank() == 0:
+            print_fields({"run": str(run.path), **run.final}, as_json=False)
+            warn(run.warnings)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Evaluate(PrintsJson, TakesNetworks, EvaluateConfig, ReadsLogs):
+class Evaluate(PrintsJson, TakesNetworks, EvaluateConfig, StreamsLogs):
     """Estimate a profile's value."""
 
     profile: Repeated = ()
@@ -78,7 +81,8 @@ class Evaluate(PrintsJson, TakesNetworks, EvaluateConfig, ReadsLogs):
         logs, profiles = self.load(), opened_each(self.profile, self.policy_network)
         settings = shared_settings(self, EvaluateConfig) | self.nuisance_factories()
         found = tz.compare(logs, profiles, self.estimator or ESTIMATORS, **settings)
-        _print_results(found.values | found.differences, self.json)
+        if workers.rank() == 0:
+            _print_results(found.values | found.differences, self.json)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,14 +4,11 @@ import json
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from tyro.conf import Positional, UseAppendAction
 
 from torchtzmg.errors import InputError
-
-if TYPE_CHECKING:
-    from torchtzmg.data.logs import Logs
 
 Repeated = UseAppendAction[tuple[str, ...]]
 
@@ -89,17 +86,30 @@ class ReadsLogs:
     actions_2: str | None = None
     """The same for player 2."""
 
-    def load(self) -> "Logs":
+    def reading_options(self) -> dict[str, Any]:
+        actions = [None if own is None else own.split(",") for own in (self.actions_1, self.actions_2)]
+        return {
+            "columns": column_mapping(self.column),
+            "categorical": self.categorical,
+            "ends": self.ends,
+            "actions": actions,
+        }
+
+    def load(self) -> Any:
         from torchtzmg.data.reading import load_logs
 
-        actions = [None if own is None else own.split(",") for own in (self.actions_1, self.actions_2)]
-        return load_logs(
-            self.logs,
-            columns=column_mapping(self.column),
-            categorical=self.categorical,
-            ends=self.ends,
-            actions=actions,
-        )
+        return load_logs(self.logs, **self.reading_options())
+
+
+@dataclass(frozen=True, kw_only=True)
+class StreamsLogs(ReadsLogs):
+    shard_rows: int | None = None
+    """Work through the logs in shards of about this many rows. Default: 50,000 for large Parquet logs."""
+
+    def load(self) -> Any:
+        from torchtzmg.data.shards import open_logs
+
+        return open_logs(self.logs, self.shard_rows, **self.reading_options())
 
 
 @dataclass(frozen=True, kw_only=True)

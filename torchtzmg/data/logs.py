@@ -1,8 +1,10 @@
 """The replay buffer: ragged episodes in flat arrays."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -158,3 +160,19 @@ class Logs:
     def save(self, path: str | Path, overwrite: bool = False) -> None:
         """Write CSV, TSV, Parquet, JSON Lines or NPZ, by the name's ending."""
         write_frame(self.to_frame(), path, overwrite)
+
+
+def join_logs(parts: Sequence[Logs]) -> Logs:
+    """Logs of one schema, one after another."""
+
+    def joined(values: Sequence[Any]) -> Any:
+        if isinstance(values[0], tuple):
+            return tuple(map(joined, zip(*values, strict=True)))
+        if len({value is None for value in values}) > 1:
+            raise InputError("Some parts of the logs have probabilities or masks, and others do not.")
+        return None if values[0] is None else np.concatenate(values)
+
+    if len(parts) == 1:
+        return parts[0]
+    arrays = (joined([getattr(part, field.name) for part in parts]) for field in fields(Logs)[2:])
+    return Logs(parts[0].schema, pl.concat([part.ids for part in parts]), *arrays)

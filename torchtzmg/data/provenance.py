@@ -1,12 +1,13 @@
 """Recognising the episodes that trained a profile, wherever they turn up again."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from hashlib import blake2b
 
 import numpy as np
+import polars as pl
 
 from torchtzmg.data.logs import Logs
-from torchtzmg.data.states import mix_bits, row_keys
+from torchtzmg.data.states import find_keys, mix_bits, row_keys
 
 
 def _text_keys(texts: Sequence[object]) -> np.ndarray:
@@ -31,7 +32,12 @@ def fingerprints(logs: Logs) -> dict[str, np.ndarray]:
             else row_keys(values.astype(np.float32)[:, None])
         )
         rows = rows + mix_bits(keys ^ salt, logs.step)
-    return {"ids": _id_keys(logs), "content": logs.per_episode(rows)}
+    return {"ids": id_keys(logs.ids), "content": logs.per_episode(rows)}
+
+
+def all_fingerprints(shards: Iterable[Logs]) -> dict[str, np.ndarray]:
+    parts = [fingerprints(logs) for logs in shards]
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
 def digest(logs: Logs) -> str:
@@ -45,35 +51,48 @@ def digest(logs: Logs) -> str:
         logs.actions,
         logs.reward,
     )
-    for array in (_id_keys(logs), *arrays, *logs.probs, *(logs.legal or ()), logs.controls):
+    for array in (id_keys(logs.ids), *arrays, *logs.probs, *(logs.legal or ()), logs.controls):
         summary.update(b"none" if array is None else np.ascontiguousarray(array).tobytes())
     return summary.hexdigest()
 
 
-def _id_keys(logs: Logs) -> np.ndarray:
-    characters = logs.ids.to_numpy().astype(str)
+def id_keys(ids: pl.Series) -> np.ndarray:
+    runs = ids.rle().struct.unnest()
+    characters = runs["value"].to_numpy().astype(str)
     codes = characters.view(np.uint32).reshape(len(characters), -1).astype(np.int64)
-    return (mix_bits(codes, np.arange(codes.shape[1])) * (codes > 0)).sum(1)
+    return np.repeat((mix_bits(codes, np.arange(codes.shape[1])) * (codes > 0)).sum(1), runs["len"].to_numpy())
 
 
-def seen_in_training(logs: Logs, trained_on: Mapping[str, np.ndarray]) -> np.ndarray:
+def seen_in_training(own: Mapping[str, np.ndarray], trained_on: Mapping[str, np.ndarray]) -> np.ndarray:
     """Which episodes trained the profile.
 
     Short games repeat by chance, even under one id, and dropping those would bias what is left. So matches count only
-    if there are clearly more than chance explains: first of id and play together, then, for renumbered logs, of play.
+    if there are clearly more than chance explains: of id and play together or, in renumbered logs, of the games that
+    were unique in training.
     """
-    own = fingerprints(logs)
     games, repeats = np.unique(trained_on["content"], return_counts=True)
-    same_play, same_id = np.isin(own["content"], games), np.isin(own["ids"], trained_on["ids"])
+    position = find_keys(own["content"], games)
+    times_trained, same_id = np.where(position >= 0, repeats[position], 0), np.isin(own["ids"], trained_on["ids"])
     same = np.isin(own["ids"] + own["content"], trained_on["ids"] + trained_on["content"])
-    chance_of_both = (repeats * (repeats - 1)).sum() / max(1, repeats.sum() * (repeats.sum() - 1))
-    if same.any() and (same.sum() == same_id.sum() >= 5 or _beyond_chance(same.sum(), same_id.sum(), chance_of_both)):
+    chance = (times_trained - same)[same_id].sum() / max(1, repeats.sum() - 1)
+    # Where the same ids hold other one-off games than in training, these are other logs.
+    one_offs = trained_on["ids"][repeats[find_keys(trained_on["content"], games)] == 1]
+    telling = np.isin(own["ids"], one_offs)
+    if (
+        same.any()
+        and (telling.sum() < 20 or same[telling].any())
+        and (same.sum() == same_id.sum() >= 5 or _beyond_chance(same.sum(), chance))
+    ):
         return same
-    chance_of_play = repeats[repeats > 1].sum() / repeats.sum()
-    return same_play & _beyond_chance(same_play.sum(), len(same_play), chance_of_play, repeats.sum())
+    # Good-Turing: a fresh episode matches a game that was seen once with probability 2 * (games seen twice) / n.
+    once, twice = (repeats == 1).sum(), (repeats == 2).sum()
+    matched = len(np.unique(position[times_trained == 1]))
+    if not matched or not _beyond_chance(matched, 2 * (twice + (twice > 0)) * len(position) / repeats.sum()):
+        return np.zeros(len(position), dtype=bool)
+    # Of a game that recurs, only as many copies go as the training episodes among these account for.
+    copy = pl.Series(position).to_frame("game").select(pl.int_range(pl.len()).over("game")).to_series().to_numpy()
+    return copy < np.where(times_trained > 1, np.round(times_trained * matched / once), times_trained)
 
 
-def _beyond_chance(matches: int, tries: int, chance: float, basis: float = np.inf) -> bool:
-    """`basis` is how many episodes the chance was estimated from."""
-    variance = tries * chance * (1 - chance) * (1 + 2 * tries / basis)
-    return bool(matches > tries * chance + 5 * np.sqrt(variance) + (2 if chance else 0))
+def _beyond_chance(matches: int, expected: float) -> bool:
+    return bool(matches > expected + 6 * np.sqrt(expected) + 2 * (expected > 0))

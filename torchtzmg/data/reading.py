@@ -44,10 +44,12 @@ def load_logs(
         actions: each player's full list of actions, in the order that profiles should use.
     """
     if isinstance(source, Logs):
+        if columns or categorical or ends or actions:
+            raise InputError("These logs are loaded already, so reading options cannot apply to them.")
         return source
     sheet = open_sheet(source, columns)
     with sheet.locating():
-        schema = _infer_schema(sheet, [categorical] if isinstance(categorical, str) else categorical, actions)
+        schema = infer_schema(sheet, categorical, actions)
     return logs_from_sheet(sheet, schema, ends)
 
 
@@ -85,7 +87,7 @@ def logs_from_sheet(sheet: Sheet, schema: Schema, ends: Ends | None) -> Logs:
         )
 
 
-def _infer_schema(sheet: Sheet, categorical: Iterable[str], declared: Sequence[Sequence[Label] | None]) -> Schema:
+def infer_schema(sheet: Sheet, categorical: Iterable[str], declared: Sequence[Sequence[Label] | None]) -> Schema:
     for near_miss in ("obs", "observation", "state"):
         if near_miss in sheet and not any(name.startswith("obs_") for name in sheet.frame.columns):
             raise InputError(
@@ -94,6 +96,7 @@ def _infer_schema(sheet: Sheet, categorical: Iterable[str], declared: Sequence[S
             )
     names = [name for name in sheet.frame.columns if name.startswith("obs_")]
     ours = {plain_name(header): name for name, header in sheet.headers.items()}
+    categorical = [categorical] if isinstance(categorical, str) else categorical
     forced = {ours.get(plain_name(name), plain_name(name)) for name in categorical}
     for name in forced - set(names):
         raise InputError(f"{sheet.source} has no observation column {name!r}.{suggest(name, names)}")
@@ -136,10 +139,15 @@ def _action_labels(sheet: Sheet, player: int, declared: Sequence[Label] | None) 
     return sorted_labels(labels)
 
 
-def _by_episode(sheet: Sheet) -> tuple[Sheet, pl.Series, np.ndarray]:
-    """Rows in one canonical order, so that the order in the file changes nothing."""
+def episode_ids(sheet: Sheet) -> pl.Series:
     ids = sheet.text("episode")
     refuse_first(ids.is_null(), "episode", "is blank. Every row needs its episode.")
+    return ids
+
+
+def _by_episode(sheet: Sheet) -> tuple[Sheet, pl.Series, np.ndarray]:
+    """Rows in one canonical order, so that the order in the file changes nothing."""
+    ids = episode_ids(sheet)
     keys = pl.DataFrame({"width": ids.str.len_bytes(), "id": ids})  # shorter first puts 9 before 10
     if "step" in sheet:
         keys = keys.with_columns(step=sheet.numbers("step"))

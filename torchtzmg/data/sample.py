@@ -4,11 +4,17 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy.linalg import solve_banded
 
 from torchtzmg.data.logs import Logs
 from torchtzmg.data.schema import Pair
 from torchtzmg.data.states import States
 from torchtzmg.errors import InputError
+
+
+def sum_to_go(terms: np.ndarray, carry: np.ndarray) -> np.ndarray:
+    """Solve x[i] = terms[i] + carry[i] * x[i + 1]. The carry must be 0 on each episode's last row."""
+    return solve_banded((0, 1), np.stack([-np.roll(carry, 1), np.ones(len(carry))]), terms, check_finite=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +29,11 @@ class Sample:
     next_state: np.ndarray  # -1 where the game ended, or nothing is known
     ended: np.ndarray
     fold: np.ndarray
+    reference: "Sample | None" = None  # for a shard: the first shard, whose scaling all of them share
+
+    @property
+    def basis(self) -> "Sample":
+        return self.reference or self
 
     @cached_property
     def usable(self) -> np.ndarray:
@@ -67,14 +78,17 @@ class Sample:
         steps = self.horizon or (self.logs.lengths.max() if self.gamma == 1 else np.inf)
         before = steps - 1 if self.gamma == 1 else (1 - self.gamma ** (steps - 1)) / (1 - self.gamma)
         last = self.gamma ** (steps - 1)
+        least, most = self.reference.value_range if self.reference else (0.0, 0.0)
         return (
-            float(min(reward.min(), along.min() * before + last * reward.min())),
-            float(max(reward.max(), along.max() * before + last * reward.max())),
+            float(min(least, reward.min(), along.min() * before + last * reward.min())),
+            float(max(most, reward.max(), along.max() * before + last * reward.max())),
         )
 
     @cached_property
     def states_recur(self) -> bool:
         """Whether most rows are at a state that another episode visits too, so that tables say something."""
+        if self.reference:
+            return self.reference.states_recur
         visits = np.unique(self.state * self.logs.n_episodes + self.logs.episode) // self.logs.n_episodes
         return bool((np.bincount(visits)[self.state] > 1).mean() > 0.6)
 
@@ -91,6 +105,17 @@ class Sample:
         states, which = States(self.states.schema, rows[:, :width], masks, step).distinct()
         next_state = np.where(self.next_state >= 0, which[self.next_state], -1)
         return replace(self, states=states, state=which[self.state], next_state=next_state)
+
+    @cached_property
+    def blind_spots(self) -> np.ndarray:
+        """Legal cells that the logged players avoid, as opposed to those that the logs merely happen to miss."""
+        rows, legal = self.cell_counts, self.states.legal_pairs
+        played = (rows.sum((0, 2)) > 0)[:, None] & (rows.sum((0, 1)) > 0)
+        well_visited = self.state_counts >= 50 * legal.sum((1, 2))
+        return legal & (rows == 0) & (~played | well_visited[:, None, None])
+
+    def returns_to_go(self) -> np.ndarray:
+        return sum_to_go(self.logs.reward, self.gamma * self.logs.following(self.usable, np.array(False)))
 
     def by_cell(self, values: np.ndarray) -> np.ndarray:
         """Sum rows into `[S, A1, A2]`."""
@@ -144,6 +169,23 @@ def make_sample(logs: Logs, gamma: float, horizon: int | None = None, folds: int
     sample = Sample(logs, gamma, horizon, folds, states, state, logs.following(state, last_state), ended, fold)
     if horizon is None:
         _refuse_hidden_clock(sample)
+    return sample if sample.usable.all() or not ended.any() else _balance_cut_offs(sample, seed)
+
+
+def _balance_cut_offs(sample: Sample, seed: int) -> Sample:
+    """Only rows that go on can lack their next state, so leaving those out would overstate the chance of ending."""
+    unknown, logs = ~sample.usable, sample.logs
+    if sample.states_recur:  # each borrows the next state of a random row of its cell, if one went on
+        donors = np.flatnonzero(sample.next_state >= 0)
+        donors = donors[np.argsort(sample.cell[donors], kind="stable")]
+        first, last = (np.searchsorted(sample.cell[donors], sample.cell[unknown], side) for side in ("left", "right"))
+        drawn = first + (np.random.default_rng(seed).random(len(first)) * (last - first)).astype(int)
+        next_state = sample.next_state.copy()
+        next_state[np.flatnonzero(unknown)[last > first]] = sample.next_state[donors[drawn[last > first]]]
+        return replace(sample, next_state=next_state)
+    at_cut = logs.step == logs.lengths.max() - 1
+    if unknown[at_cut].mean() > 0.5 and (sample.ended & ~at_cut).any():  # a step limit: all of that step is left out
+        return replace(sample, ended=sample.ended & ~at_cut)
     return sample
 
 

@@ -43,6 +43,7 @@ class Sheet:
     lines: np.ndarray | None = None  # each row's number in the source, where that is not its position
     headers: Mapping[str, str] = field(default_factory=dict)  # our name -> the user's
     semicolons: bool = False
+    files: pl.Series | None = None  # each row's file, where the source is several
 
     def __contains__(self, column: str) -> bool:
         return column in self._columns
@@ -72,7 +73,10 @@ class Sheet:
         return replace(self, frame=frame, headers=headers)
 
     def take(self, rows: np.ndarray) -> "Sheet":
-        return replace(self, frame=self.frame[rows], lines=rows + 1 if self.lines is None else self.lines[rows])
+        lines = rows + 1 if self.lines is None else self.lines[rows]
+        return replace(
+            self, frame=self.frame[rows], lines=lines, files=None if self.files is None else self.files[rows]
+        )
 
     @contextmanager
     def locating(self) -> Iterator[None]:
@@ -82,7 +86,8 @@ class Sheet:
         except RowError as error:
             line = error.row + 1 if self.lines is None else self.lines[error.row]
             header = self.headers.get(error.column, error.column)
-            raise InputError(f"{self.source}, row {line}, column {header}: {error.problem}") from None
+            source = self.source if self.files is None else self.files[error.row]
+            raise InputError(f"{source}, row {line}, column {header}: {error.problem}") from None
 
     def column(self, name: str) -> pl.Series:
         if name not in self:

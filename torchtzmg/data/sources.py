@@ -4,7 +4,8 @@ import io
 import json
 import os
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -25,12 +26,8 @@ _SUFFIXES = (*_SEPARATORS, ".parquet", *_JSON_LINES, ".npz")
 def open_sheet(source: Any, columns: Mapping[str, str] | None = None) -> Sheet:
     """Any supported source, under our column names."""
     if isinstance(source, str | os.PathLike):
-        try:
+        with reading(source):
             sheet = _read_path(Path(source).expanduser(), columns or {})
-        except InputError:
-            raise
-        except (pl.exceptions.PolarsError, OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
-            raise InputError(f"{source} cannot be read: {str(error).splitlines()[0]}") from None
     elif isinstance(source, pl.DataFrame | pl.LazyFrame):
         sheet = Sheet(source.lazy().collect(), "the frame")
     elif hasattr(source, "iterate_episodes"):
@@ -45,6 +42,16 @@ def open_sheet(source: Any, columns: Mapping[str, str] | None = None) -> Sheet:
     if sheet.frame.is_empty():
         raise InputError(f"{sheet.source} is empty.")
     return sheet.renamed(columns)
+
+
+@contextmanager
+def reading(source: object) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except (pl.exceptions.PolarsError, OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise InputError(f"{source} cannot be read: {str(error).splitlines()[0]}") from None
 
 
 def parquet_files(folder: Path) -> list[Path]:
@@ -64,7 +71,13 @@ def _read_path(path: Path, columns: Mapping[str, str]) -> Sheet:
         files = parquet_files(path)
         if not files:
             raise InputError(f"The folder {path} holds no Parquet files.")
-        frame = pl.concat([pl.read_parquet(file, glob=False) for file in files], how="diagonal_relaxed")
+        frames = [pl.read_parquet(file, glob=False) for file in files]
+        heights = [frame.height for frame in frames]
+        names = pl.Series([str(file) for file in files], dtype=pl.Categorical).gather(
+            np.repeat(np.arange(len(files)), heights)
+        )
+        lines = np.concatenate([np.arange(height) + 1 for height in heights])
+        return Sheet(pl.concat(frames, how="diagonal_relaxed"), str(path), lines, files=names)
     elif suffix == ".parquet":
         frame = pl.read_parquet(path, glob=False)
     elif suffix in _JSON_LINES:

@@ -15,10 +15,9 @@ ENOUGH_EPISODES = 30  # below this many effective episodes, a Student interval o
 
 @dataclass(frozen=True)
 class Coverage:
-    unplayed: float  # the profile's share of play on actions that a player never used at all
+    avoided: float  # the profile's share of play on moves that the logged players avoid
     untried: float  # its share on cells without a row, where states recur
     variance: float  # what guessing those cells adds to the value's variance
-    deterministic: bool  # whether held-out predictions are exact, so that few episodes are enough
 
 
 def refuse_no_overlap(fitted: Fitted) -> None:
@@ -29,38 +28,44 @@ def refuse_no_overlap(fitted: Fitted) -> None:
         )
 
 
+def guessing_error(fitted: Fitted) -> float | None:
+    """Held-out errors on cells with a single row show how well cells with none are guessed, if there are enough."""
+    sample = fitted.sample
+    lone = sample.usable & (sample.cell_counts.ravel()[sample.cell] == 1)
+    return float(np.mean(fitted.residuals[lone] ** 2)) if lone.sum() >= 10 else None
+
+
 def coverage(fitted: Fitted) -> Coverage:
-    sample, counts = fitted.sample, fitted.sample.cell_counts
+    sample = fitted.sample
     flow = (fitted.visits[..., None, None] * joint(fitted.policies)).mean(0)
     total = max(flow.sum(), 1e-300)
-    played = (counts.sum((0, 2)) > 0)[:, None] & (counts.sum((0, 1)) > 0)
-    deterministic = bool(np.abs(fitted.residuals).max() <= 1e-9 * sample.scale)
+    avoided = flow[sample.blind_spots].sum() / total
     if not sample.states_recur:
-        return Coverage(flow[:, ~played].sum() / total, 0.0, 0.0, deterministic)
-    # Held-out errors on cells with a single row show how well cells with none are guessed.
-    lone = sample.usable & (counts.ravel()[sample.cell] == 1)
-    error = np.mean(fitted.residuals[lone] ** 2) if lone.sum() >= 10 else np.ptp(sample.value_range) ** 2 / 4
-    untried = flow * (counts == 0)
+        return Coverage(avoided, 0.0, 0.0)
+    untried, error = flow * (sample.cell_counts == 0), guessing_error(fitted)
+    own = (np.ptp(sample.value_range) ** 2 / 4 if error is None else error) * (untried**2).sum()
     shared = (untried * fitted.q).sum((1, 2, 3)).var() * sample.n_folds
-    return Coverage(
-        flow[:, ~played].sum() / total, untried.sum() / total, error * (untried**2).sum() + shared, deterministic
-    )
+    return Coverage(avoided, untried.sum() / total, own + shared)
 
 
 def coverage_problems(found: Coverage, guesses: bool) -> list[str]:
     """`guesses` says whether the estimator has a Q to fill the gaps with."""
-    if found.unplayed > 0.01:
-        return [f"Poor overlap: {found.unplayed:.0%} of the profile's play uses actions that the logs never show."]
+    if found.avoided > 0.01:
+        return [
+            f"Poor overlap: {found.avoided:.0%} of the profile's play uses moves that the logged players never make."
+        ]
     if found.untried > (0.25 if guesses else 0.02):
         return [f"Poor overlap: {found.untried:.0%} of the profile's play is on moves never tried in that state."]
     return []
 
 
-def weight_problems(fitted: Fitted, scored: Scored, cumulative: bool, exact: bool) -> tuple[float, list[str]]:
+def weight_problems(fitted: Fitted, scored: Scored, cumulative: bool) -> tuple[float, list[str]]:
     """The effective sample size, and what is wrong with the weights."""
     sample, logs = fitted.sample, fitted.sample.logs
     size = effective_size(logs.per_episode(scored.weights))
     problems = []
+    if not scored.weights.any():
+        return 0.0, ["No overlap: every weight is 0."]
     if cumulative:
         ratio = scored.ratio
         means, squares = step_means(logs, ratio), step_means(logs, ratio**2)
@@ -73,7 +78,7 @@ def weight_problems(fitted: Fitted, scored: Scored, cumulative: bool, exact: boo
             problems.append(
                 f"Poor overlap: the effective sample size is {size:.1f} of {logs.n_episodes}, and less in later steps."
             )
-    if size < ENOUGH_EPISODES and not problems and not exact:
+    if size < ENOUGH_EPISODES and not problems:
         problems.append(f"Too little data: the effective sample size is {size:.1f} of {logs.n_episodes} episodes.")
     if scored.clipped:
         problems.append(f"{scored.clipped:.1%} of the weights were clipped, which biases the estimate.")

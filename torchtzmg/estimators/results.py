@@ -1,6 +1,6 @@
 """Estimates with their intervals and diagnostics."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, Generic, TypeVar
 
@@ -25,18 +25,21 @@ class Estimate:
     def to_json(self) -> dict[str, Any]:
         return {item.name: getattr(self, item.name) for item in fields(self) if item.repr}
 
+    @property
+    def guessed_variance(self) -> float:
+        """The part of the squared standard error that the scores do not show."""
+        return max(0.0, (self.standard_error or 0) ** 2 - standard_error(self.scores) ** 2)
+
     def details(self) -> list[str]:
         """Lines to print under this estimate's row."""
         return []
 
     def __sub__(self, other: "Estimate") -> "Estimate":
-        """The difference on the same episodes. Whatever widened either interval beyond sampling error is kept."""
+        """The difference on the same episodes, with a paired interval."""
         if not len(self.scores) or len(self.scores) != len(other.scores):
-            raise InputError("A paired difference needs two results on the same episodes. Use compare.")
+            raise InputError("A paired difference needs per-episode scores from the same episodes. Use compare.")
         scores, difference = self.scores - other.scores, self.estimate - other.estimate
-        extra = (((e.high - e.low) / 2) ** 2 - half_width(e.scores) ** 2 for e in (self, other))
-        margin = float(np.sqrt(half_width(scores) ** 2 + sum(max(0.0, part) for part in extra)))
-        centre = (self.high + self.low - other.high - other.low) / 2
+        centre, margin = float(scores.mean()), half_width(scores, self.guessed_variance + other.guessed_variance)
         return Estimate(
             difference,
             min(centre - margin, difference),
@@ -94,3 +97,32 @@ class Results(Mapping[str, Item], Generic[Item]):
 
     def __repr__(self) -> str:
         return "\n".join([self.table(), *self.warnings()])
+
+
+def pooled(parts: Sequence[Estimate]) -> Estimate:
+    """One estimate from those of separate shards."""
+    if len(parts) == 1:
+        return parts[0]
+    scores, sizes = np.concatenate([part.scores for part in parts]), [len(part.scores) for part in parts]
+
+    def mean(values: Iterable[float]) -> float:
+        return float(np.average(list(values), weights=sizes))
+
+    estimate = mean(part.estimate for part in parts)
+    # Each shard's own stretch toward its estimate is noise, so only the pooled estimate is reached for.
+    unsampled = mean(part.guessed_variance for part in parts)
+    margin = half_width(scores, unsampled / len(parts))
+    flawed = [part for part in parts if not part.reliable]
+    return Estimate(
+        estimate,
+        min(estimate, float(scores.mean()) - margin),
+        max(estimate, float(scores.mean()) + margin),
+        float(np.sqrt(standard_error(scores) ** 2 + unsampled / len(parts))),
+        sum(part.effective_sample_size for part in parts),
+        mean(part.clipped_share for part in parts),
+        not flawed,
+        tuple(
+            f"In {len(flawed)} of {len(parts)} shards. {warning}" for part in flawed[:1] for warning in part.warnings
+        ),
+        scores,
+    )

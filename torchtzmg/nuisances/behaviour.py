@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from torchtzmg.config import FitConfig
@@ -25,28 +25,35 @@ class Behaviour:
     Fitting the pair of actions together lets the players be correlated. Nothing is fitted until it is needed.
     """
 
-    def __init__(self, sample: Sample, config: FitConfig, factory: Factory | None = None) -> None:
-        self._sample, self._config, self._factory = sample, config, factory
+    def __init__(
+        self, sample: Sample, config: FitConfig, factory: Factory | None = None, earlier: "Behaviour | None" = None
+    ) -> None:
+        """`earlier` is the behaviour of another shard, whose judgement of the probabilities and network are kept."""
+        self._sample, self._config, self._factory, self._earlier = sample, config, factory, earlier
         logs = sample.logs
-        self.logged: list[np.ndarray | None] = list(logs.probs) if config.behaviour != "fitted" else [None, None]
         self.notes: list[str] = []
-        missing = [f"prob_{p + 1}" for p in range(logs.schema.players) if logs.probs[p] is None]
-        if config.behaviour == "logged" and missing:
-            raise InputError(f"Logged behaviour was asked for, but the logs have no {missing[0]} column.")
-        if config.behaviour == "auto":
-            for player, evidence in contradictions(logs).items():
-                self.logged[player] = None
-                self.notes.append(f"{evidence} Fitted probabilities are used instead.")
-            if all(probs is not None for probs in self.logged) and players_correlated(logs):
-                self.logged = [None, None]
-                self.notes.append("The players' actions are correlated, so a fitted joint distribution is used.")
+        self._distrusted: set[int] = earlier._distrusted if earlier else self._judge_probabilities()
+        self.logged = [None if player in self._distrusted else probs for player, probs in enumerate(logs.probs)]
         if logs.schema.players == 1:
             self.logged[1] = np.ones(len(logs))
         self.is_logged = all(probs is not None for probs in self.logged)
+        if config.behaviour == "logged" and not self.is_logged:
+            raise InputError("Logged behaviour was asked for, but the logs lack prob_1 or prob_2.")
         if self.is_logged and factory is not None:
             raise InputError(
                 "behaviour_network would go unused: the logs hold probabilities. Set behaviour to 'fitted'."
             )
+
+    def _judge_probabilities(self) -> set[int]:
+        logs = self._sample.logs
+        if self._config.behaviour != "auto":
+            return {0, 1} if self._config.behaviour == "fitted" else set()
+        contradicted = contradictions(logs)
+        self.notes += [f"{evidence} Fitted probabilities are used instead." for evidence in contradicted.values()]
+        if not contradicted and all(probs is not None for probs in logs.probs) and players_correlated(logs):
+            self.notes.append("The players' actions are correlated, so a fitted joint distribution is used.")
+            return {0, 1}
+        return set(contradicted)
 
     @cached_property
     def taken(self) -> np.ndarray:
@@ -95,8 +102,7 @@ class Behaviour:
         if tabular and self._factory is None:
             guess = np.broadcast_to(legal / legal.sum((1, 2), keepdims=True), (sample.n_folds, *sample.shape))
         else:
-            with seeded(self._config.seed, 2):
-                guess = self._network_guess()
+            guess = self._network_guess()
             if not sample.states_recur:
                 return guess
         counts = np.stack([sample.by_cell(own) for own in training_weights(sample.fold, sample.n_folds)])
@@ -107,23 +113,28 @@ class Behaviour:
         return (counts + weight * guess) / (visits + weight)
 
     def _network_guess(self) -> np.ndarray:
-        sample, device = self._sample, pick_device(self._config.device)
-        encoder, (_, first, second) = Encoder.fit(sample.states).to(device), sample.shape
-        inputs, illegal = encoder.encode(sample.states), torch.tensor(~sample.states.legal_pairs, device=device)
-        state, pair = (torch.tensor(part, device=device) for part in np.divmod(sample.cell, first * second))
-        network = build_network(
-            self._factory, "behaviour_network", sample.n_folds, encoder.shape, first * second, (48, 48)
-        )
+        sample, (encoder, network) = self._sample, (self._earlier or self)._trained
+        outputs = predict(network, encoder.encode(sample.states), sample.n_folds)
+        logits = self._logits(outputs, torch.tensor(~sample.states.legal_pairs, device=outputs.device))
+        return logits.softmax(-1).view(-1, *sample.shape).cpu().numpy() + 1e-9 * sample.states.legal_pairs
 
-        def logits(outputs: Tensor, barred: Tensor) -> Tensor:
-            return pair_head(outputs, first, second).masked_fill(barred, -1e4).flatten(-2)
+    def _logits(self, outputs: Tensor, illegal: Tensor) -> Tensor:
+        return pair_head(outputs, *self._sample.shape[1:]).masked_fill(illegal, -1e4).flatten(-2)
+
+    @cached_property
+    def _trained(self) -> tuple[Encoder, nn.Module]:
+        sample, device = self._sample, pick_device(self._config.device)
+        encoder, pairs = Encoder.fit(sample.states).to(device), sample.n_cells // len(sample.states)
+        inputs, illegal = encoder.encode(sample.states), torch.tensor(~sample.states.legal_pairs, device=device)
+        state, pair = (torch.tensor(part, device=device) for part in np.divmod(sample.cell, pairs))
 
         def loss(rows: Tensor) -> Tensor:
-            found = logits(network(inputs[state[rows]]), illegal[state[rows]])
-            return functional.cross_entropy(found.flatten(0, 1), pair[rows].flatten())
+            logits = self._logits(network(inputs[state[rows]]), illegal[state[rows]])
+            return functional.cross_entropy(logits.flatten(0, 1), pair[rows].flatten())
 
         weights = training_weights(sample.fold, sample.n_folds)
         steps = self._config.steps(np.clip(4 * np.sqrt(len(state)), 200, 1500))
-        Fitter(network, device, decay=0.1).fit(loss, weights, steps, rate=0.01, anneal=True, held_out=1 - weights)
-        probs = logits(predict(network, inputs, sample.n_folds), illegal).double().softmax(-1).cpu().numpy()
-        return probs.reshape(sample.n_folds, *sample.shape) + 1e-9 * sample.states.legal_pairs
+        with seeded(self._config.seed, 2):
+            network = build_network(self._factory, "behaviour_network", sample.n_folds, encoder.shape, pairs, (48, 48))
+            Fitter(network, device, decay=0.1).fit(loss, weights, steps, rate=0.01, anneal=True, held_out=1 - weights)
+        return encoder, network

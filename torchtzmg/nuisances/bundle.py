@@ -14,7 +14,7 @@ from torchtzmg.errors import InputError
 from torchtzmg.exact.tables import state_values
 from torchtzmg.models.networks import Factory, one_thread, seeded
 from torchtzmg.nuisances.behaviour import Behaviour
-from torchtzmg.nuisances.dynamics import Dynamics, fit_dynamics
+from torchtzmg.nuisances.dynamics import Counts, Dynamics, fit_dynamics
 from torchtzmg.nuisances.outcomes import Outcomes
 from torchtzmg.nuisances.q_functions import Follower, ModelQ, NetworkQ
 from torchtzmg.nuisances.ratios import ModelRatio, NetworkRatio
@@ -109,7 +109,14 @@ class Fitted:
         return np.bincount(sample.state, weights, len(sample.states))[None] / sample.logs.n_episodes
 
 
-def fit_nuisances(sample: Sample, config: FitConfig, networks: Networks | None = None) -> Nuisances:
+def fit_nuisances(
+    sample: Sample,
+    config: FitConfig,
+    networks: Networks | None = None,
+    earlier: Behaviour | None = None,
+    more: list[Counts] | None = None,
+) -> Nuisances:
+    """`earlier` and `more` bring in what other shards showed."""
     networks = networks or Networks()
     if sample.logs.controls is not None:
         raise InputError("Continuous actions need --method bilevel to train, and --estimator bilevel to evaluate.")
@@ -117,7 +124,10 @@ def fit_nuisances(sample: Sample, config: FitConfig, networks: Networks | None =
         raise InputError("No row has a known outcome: every episode is one cut-off step without next_obs_* columns.")
     if config.nuisances == "tabular":
         networks.refuse_unused("nuisances='tabular'", "policy_network")
-    behaviour, dynamics = Behaviour(sample, config, networks.behaviour_network), _dynamics(sample, config)
+    behaviour, dynamics = (
+        Behaviour(sample, config, networks.behaviour_network, earlier),
+        _dynamics(sample, config, more),
+    )
     model_q = ModelQ(dynamics) if dynamics else None
     with seeded(config.seed, 3):
         q = (
@@ -132,17 +142,21 @@ def fit_nuisances(sample: Sample, config: FitConfig, networks: Networks | None =
         )
 
 
-def _dynamics(sample: Sample, config: FitConfig) -> Dynamics | None:
+def uses_tables(sample: Sample, config: FitConfig) -> bool:
+    """Whether Q and the ratio come from a model of the transitions, and not from networks of their own."""
     if config.nuisances == "network" or (config.nuisances == "auto" and not sample.states_recur):
-        return None
+        return False
     if not sample.states_recur and len(sample.states) > 1000:
         raise InputError(f"nuisances={config.nuisances!r} needs states that recur, and these do not. Use 'network'.")
-    if config.nuisances == "tabular":
-        return fit_dynamics(sample, None, config)
-    outcomes = Outcomes.of(sample)
-    if outcomes.affordable(sample.states):
-        return fit_dynamics(sample, outcomes, config)
+    if config.nuisances == "tabular" or Outcomes.of(sample).affordable(sample.states):
+        return True
     if config.nuisances == "model":
         raise InputError("These logs have too many states and outcomes for a model. Use 'tabular' or 'network'.")
-    counts = sample.cell_counts.ravel()[sample.cell]
-    return fit_dynamics(sample, None, config) if (counts > 1).mean() > 0.8 else None
+    return bool((sample.cell_counts.ravel()[sample.cell] > 1).mean() > 0.8)
+
+
+def _dynamics(sample: Sample, config: FitConfig, more: list[Counts] | None) -> Dynamics | None:
+    if not uses_tables(sample, config):
+        return None
+    outcomes = None if config.nuisances == "tabular" else Outcomes.of(sample)
+    return fit_dynamics(sample, outcomes if outcomes and outcomes.affordable(sample.states) else None, config, more)

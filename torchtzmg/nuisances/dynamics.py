@@ -34,6 +34,9 @@ class Counts:
             np.bincount(sample.cell, used, size), moves, np.bincount(sample.cell, used * sample.logs.reward, size)
         )
 
+    def __add__(self, other: "Counts") -> "Counts":
+        return Counts(self.rows + other.rows, self.transitions + other.transitions, self.reward + other.reward)
+
     def table(self, sample: Sample, guess: Guess | None = None, weights: tuple[float, float] = (1e-20, 1e-20)) -> Table:
         """Without a guess, an untried cell pays nothing and ends the game."""
         move_weight, reward_weight = weights
@@ -75,14 +78,20 @@ class Dynamics:
         squares = sample.usable * (target - sample.at_rows(backups, sample.cell)) ** 2
         rare = sample.usable & (rows.ravel()[sample.cell] <= 2)
         guessing = squares[rare].mean() if rare.sum() >= 30 else np.ptp(sample.value_range) ** 2 / 4
-        unplayed = ~((rows.sum((0, 2)) > 0)[:, None] & (rows.sum((0, 1)) > 0))
-        variance = (sample.n_folds - 1) * backups.var(0) + (sample.by_cell(squares) + guessing) / (rows + 1) ** 2
-        return np.where(unplayed, np.ptp(sample.value_range), np.sqrt(variance))
+        one_more = np.where(rows <= 2, guessing, squares.mean())
+        variance = (sample.n_folds - 1) * backups.var(0) + (sample.by_cell(squares) + one_more) / (rows + 1) ** 2
+        return np.where(sample.blind_spots, np.ptp(sample.value_range), np.sqrt(variance))
 
 
-def fit_dynamics(sample: Sample, outcomes: Outcomes | None, config: FitConfig) -> Dynamics:
-    """With outcomes, a network guesses; how far to trust it over the counts is chosen by held-out error."""
+def fit_dynamics(
+    sample: Sample, outcomes: Outcomes | None, config: FitConfig, more: list[Counts] | None = None
+) -> Dynamics:
+    """With outcomes, a network guesses; how far to trust it over the counts is chosen by held-out error.
+
+    `more` holds each fold's counts from episodes that are not in the sample.
+    """
     counts = [Counts.of(sample, sample.fold != fold) for fold in range(sample.n_folds)]
+    counts = [own + other for own, other in zip(counts, more, strict=True)] if more else counts
     legal = sample.states.legal_pairs.ravel()
     plentiful = all((fold.rows[legal] >= 30).all() for fold in counts)
     if outcomes is None or (plentiful and config.nuisances == "auto"):

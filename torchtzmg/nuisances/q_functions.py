@@ -1,15 +1,15 @@
 """The profile's Q, per fold: from a model, from a network, or as given."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
-from scipy.linalg import solve_banded
 from torch import Tensor
 
 from torchtzmg.config import FitConfig
-from torchtzmg.data.sample import Sample
+from torchtzmg.data.sample import Sample, sum_to_go
 from torchtzmg.data.schema import Pair
 from torchtzmg.exact.tables import state_values
 from torchtzmg.models.encoding import Encoder
@@ -24,11 +24,6 @@ _TRACE_DECAY = 0.9
 def of_fold(policies: Pair, fold: int) -> Pair:
     """One fold's policies out of `[folds or 1, S, A]`."""
     return policies[0][fold % len(policies[0])], policies[1][fold % len(policies[1])]
-
-
-def sum_to_go(terms: np.ndarray, carry: np.ndarray) -> np.ndarray:
-    """Solve x[i] = terms[i] + carry[i] * x[i + 1]. The carry must be 0 on each episode's last row."""
-    return solve_banded((0, 1), np.stack([-np.roll(carry, 1), np.ones(len(carry))]), terms, check_finite=False)
 
 
 class Follower:
@@ -85,17 +80,15 @@ class NetworkQ(Follower):
     ) -> None:
         self._sample, self._config, self._behaviour, self._teacher = sample, config, behaviour, teacher
         self._device = pick_device(config.device)
-        encoder, (_, *self._actions) = Encoder.fit(sample.states).to(self._device), sample.shape
+        encoder, (_, *self._actions) = Encoder.fit(sample.basis.states).to(self._device), sample.shape
         self._inputs, pairs = encoder.encode(sample.states), int(np.prod(self._actions))
         self._state, self._pair = (torch.tensor(part, device=self._device) for part in np.divmod(sample.cell, pairs))
         network = build_network(factory, "q_network", sample.n_folds, encoder.shape, pairs, (64, 64))
         self._fitter = Fitter(network, self._device, decay=0.1)
         self._weights = training_weights(sample.fold, sample.n_folds, sample.usable)
         self._goes_on = sample.logs.following(sample.usable, np.array(False))
-        returns = sum_to_go(sample.logs.reward, sample.gamma * self._goes_on)
-        self._unit = float(np.sqrt(np.mean(returns**2))) or 1.0
+        self._unit = float(np.sqrt(np.mean(sample.basis.returns_to_go() ** 2))) or 1.0
         self._rate = 2e-3
-        self.q = self._predict()
 
     def follow(self, policies: Pair, final: bool) -> np.ndarray:
         if not final:
@@ -130,7 +123,7 @@ class NetworkQ(Follower):
 
         usual = np.clip(len(self._state) / 400, 40, 400)
         self._fitter.fit(loss, self._weights, steps or self._config.steps(usual), rate)
-        self.q = self._predict()
+        vars(self).pop("q", None)
 
     def _targets(self, policies: Pair) -> np.ndarray:
         sample, targets = self._sample, []
@@ -145,7 +138,9 @@ class NetworkQ(Follower):
             targets.append(taken + errors)
         return np.array(targets)
 
-    def _predict(self) -> np.ndarray:
+    @cached_property
+    def q(self) -> np.ndarray:
+        """Every member's predictions. They are dropped whenever the weights change."""
         outputs = predict(self._fitter.network, self._inputs, self._sample.n_folds)
         q = pair_head(outputs, *self._actions).cpu().numpy() * np.float64(self._unit)
         return q.clip(*self._sample.value_range, out=q)
@@ -155,4 +150,4 @@ class NetworkQ(Follower):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._fitter.load_state_dict(state)
-        self.q = self._predict()
+        vars(self).pop("q", None)

@@ -54,7 +54,7 @@ class NetworkRatio(Follower):
             behaviour,
             pick_device(config.device),
         )
-        encoder = Encoder.fit(sample.states).to(self._device)
+        encoder = Encoder.fit(sample.basis.states).to(self._device)
         self._inputs = encoder.encode(sample.states)
         self._ends = torch.tensor(np.column_stack([sample.state, sample.next_state.clip(0)]), device=self._device)
         self._later = sample.usable & (sample.logs.step > 0)

@@ -66,14 +66,18 @@ class Responder:
         """Policy iteration. Where Q is a network it lags behind, so each change is taken in part."""
         basis, legal = self.policy_class.basis, self.policy_class.legal[self.player]
         response, exact = self.policy_class.uniform()[self.player][None], self.nuisances.q.instant
-        for _ in range(_MOST_ITERATIONS):
+        if self.nuisances.dynamics is not None and basis is None:  # policy iteration alone learns one step at a time
+            response = self.nuisances.dynamics.pooled.best_response(self.profile[1 - self.player], self.player, 1e-8)[
+                1
+            ][None]
+        for _ in range(_MOST_ITERATIONS * (1 if basis is None or not exact else 8)):
             values = action_values(games(self.against(response)), self.profile[1 - self.player], self.player)
             values = values if basis is None else np.einsum("ksa,sca->ksc", values, basis[self.player])
             values = np.where(legal, values, -np.inf)
-            best = values >= values.max(-1, keepdims=True) - 1e-9 * self.nuisances.sample.scale
+            best = values >= values.max(-1, keepdims=True) - 1e-12 * self.nuisances.sample.scale
             gain = values.max(-1) - (np.where(legal, values, 0) * response).sum(-1)
             greedy = best / best.sum(-1, keepdims=True)
-            if exact and gain.max() < 1e-4 * self.nuisances.sample.scale:
+            if exact and gain.max() < 1e-5 * np.abs(values.max(-1)).max() + 1e-300:
                 break
             response = greedy if exact else (response + greedy) / 2
         return greedy

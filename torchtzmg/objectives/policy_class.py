@@ -31,6 +31,7 @@ class PolicyClass:
         kind: PolicyKind,
         factory: Factory | None = None,
         components: Components = (),
+        remember: bool = True,
     ) -> None:
         states, self.kind, self._sample, self._config = sample.states, kind, sample, config
         if bool(components) != kind.endswith("mixture"):
@@ -39,11 +40,11 @@ class PolicyClass:
             raise InputError(f"The policy class {kind!r} has no use for policy_network. Leave it out.")
         widths = [len(own) for own in components] or states.schema.n_actions
         self.remembers = kind in ("table", "state-mixture") or (
-            kind == "network" and sample.states_recur and not factory
+            kind == "network" and sample.states_recur and not factory and remember
         )
         self._device = pick_device(config.device)
         with seeded(config.seed, 4):
-            encoder = Encoder.fit(states) if kind == "network" else None
+            encoder = Encoder.fit(sample.basis.states) if kind == "network" else None
             keys = states.keys() if self.remembers else np.zeros(0)
             self._module = PolicyModule(widths, encoder, factory, keys, states.masks is not None).to(self._device)
         self.profile = LearnedProfile(states.schema, self._module, sample.gamma, sample.horizon, components)

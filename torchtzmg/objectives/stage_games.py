@@ -11,10 +11,9 @@ from scipy import sparse
 from scipy.cluster.vq import vq
 
 from torchtzmg.config import Estimator
-from torchtzmg.data.sample import Sample
+from torchtzmg.data.sample import Sample, sum_to_go
 from torchtzmg.exact.tables import Table, joint, state_values
 from torchtzmg.nuisances.bundle import Fitted, Nuisances
-from torchtzmg.nuisances.q_functions import sum_to_go
 from torchtzmg.objectives.score import CUMULATIVE, USES_Q, cumulative_ratio, shrinkage
 
 _MOST_REGIONS = 512

@@ -42,6 +42,6 @@ def play_tournament(game: Game, profiles: Mapping[str, Profile], games: int = 10
         logs = play(game, BlendedProfile(game.schema, [(1.0, first)], [(1.0, second)]), games, seed * 10_000 + index)
         outcome = logs.returns() * logs.terminated
         rates.append([np.mean(outcome > 0), np.mean(outcome < 0)])
-    table = np.array(rates).T.reshape(2, len(profiles), len(profiles))
+    table: np.ndarray = np.array(rates).T.reshape(2, len(profiles), len(profiles))
     wins, losses = table[0], table[1]
     return Tournament(list(profiles), wins, losses, np.sqrt(wins * (1 - wins) / games))

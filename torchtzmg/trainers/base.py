@@ -36,6 +36,10 @@ class Trainer(ABC):
     def finished_profile(self) -> Profile:
         return self.profile
 
+    def take_part(self, state: dict[str, Any]) -> Metrics:
+        """Work on a round that another process leads. Only trainers that share their rounds are asked to."""
+        raise NotImplementedError
+
     def conclude(self) -> Metrics:
         """Figures that are worked out once, after the last round."""
         return {}

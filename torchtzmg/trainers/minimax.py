@@ -31,7 +31,8 @@ class MinimaxTrainer(Trainer):
     ) -> None:
         super().__init__(nuisances.sample, config)
         self._nuisances, self._games = nuisances, StageGames(nuisances, config.estimator)
-        self._class = PolicyClass(self.sample, config, config.policy_class, policy_network, components)
+        remember = nuisances.dynamics is not None  # a network's Q is too rough to follow state by state
+        self._class = PolicyClass(self.sample, config, config.policy_class, policy_network, components, remember)
         self._anchors = self._class.uniform() if components else nuisances.behaviour.clone
         self._search = (
             MixtureSearch(*(corners_and_centre(len(own)) for own in components))

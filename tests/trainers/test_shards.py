@@ -1,0 +1,102 @@
+import json
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+from support import SMALL, train
+
+import torchtzmg as tz
+from torchtzmg.config import FitConfig
+from torchtzmg.data.logs import join_logs
+from torchtzmg.data.provenance import digest
+from torchtzmg.data.shards import Shards
+from torchtzmg.nuisances.streaming import counts_of_others, sample_of
+
+
+def write_folder(frame, files=3):
+    """With every episode scattered over the files."""
+    Path("parts").mkdir()
+    for index, part in enumerate(frame.sample(fraction=1, shuffle=True, seed=0).iter_slices(frame.height // files + 1)):
+        part.write_parquet(f"parts/{index}.parquet")
+    return "parts"
+
+
+def blurred(episodes):
+    """The small game behind noisy observations, so that no state recurs."""
+    frame = tz.collect(SMALL, episodes, seed=1).to_frame().drop("next_obs_state")
+    return frame.with_columns(pl.col("obs_state") + np.random.default_rng(0).uniform(-0.05, 0.05, frame.height))
+
+
+def test_shards_hold_exactly_the_logs():
+    frame = (
+        tz.collect("pursuit", 200).to_frame().with_columns(obs_kind=pl.format("k{}", pl.col("episode").str.len_bytes()))
+    )
+    frame = frame.drop(pl.selectors.starts_with("next_"))
+    shards = tz.stream_logs(write_folder(frame), 500)
+    assert len(shards) > 5
+    assert digest(tz.load_logs(join_logs(list(shards)).to_frame())) == digest(tz.load_logs(frame))
+
+
+@pytest.mark.parametrize("read", [tz.load_logs, lambda path: list(tz.stream_logs(path, 100))])
+def test_a_bad_row_is_found_in_its_file(read):
+    write_folder(tz.collect(SMALL, 30).to_frame())
+    part = pl.read_parquet("parts/1.parquet")
+    part[6, "reward"] = np.nan
+    part.write_parquet("parts/1.parquet")
+    with pytest.raises(tz.InputError, match=r"1\.parquet, row 7, column reward"):
+        read("parts")
+
+
+def test_recurring_states_are_counted_in_every_shard():
+    shards = tz.stream_logs(write_folder(tz.collect(SMALL, 3000).to_frame()), 500)
+    first, *others = shards.blocks().loaders
+    config = FitConfig(gamma=0.6)
+    sample = sample_of(first(), config)
+    counts, outside = counts_of_others(sample, Shards(shards.schema, others), config)
+    assert (sum(fold.rows.sum() for fold in counts), outside) == (4 * (60_000 - len(sample.logs)), 0)
+    assert tz.score(SMALL, train(shards, 0.6, rounds=30, nuisances="tabular")).exploitability < 0.01
+    found = tz.evaluate(shards, "uniform", gamma=0.6, nuisances="tabular")["drl"]
+    assert len(found.scores) == 3000
+    assert found.low < tz.score(SMALL, "uniform", gamma=0.6).value < found.high < found.low + 0.03
+
+
+def test_networks_learn_across_shards():
+    shards = tz.stream_logs(write_folder(blurred(600)), 3000)
+    run, uniform = train(shards, 0.6, rounds=30, effort=0.6, holdout=0.1), tz.score(SMALL, "uniform", gamma=0.6)
+    assert tz.score(SMALL, lambda obs: run.profile.probs(obs), gamma=0.6).exploitability < 0.35 * uniform.exploitability
+    assert "Left out the 54" in tz.evaluate(shards, run, "is", effort=0.05, folds=2).notes[0]
+    assert tz.evaluate(shards, "uniform", "drl", gamma=0.6, effort=0.5)["drl"].estimate == pytest.approx(
+        uniform.value, abs=0.03
+    )
+
+
+def test_two_processes_give_what_one_gives():
+    write_folder(blurred(200))
+    common = "parts --gamma 0.6 --shard-rows 1000 --effort 0.1"
+
+    def command(processes, line):
+        launcher = f"-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {free_port()}"
+        words = f"{launcher if processes == 2 else ''} -m torchtzmg {line}".split()
+        environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
+        return subprocess.run(
+            [sys.executable, *words], capture_output=True, text=True, check=True, timeout=200, env=environment
+        ).stdout
+
+    for processes in (1, 2):
+        command(processes, f"train {common} --rounds 3 --shards-per-round 2 --out run{processes}")
+    one, two = (tz.load_profile(f"run{processes}").probs([[0], [2.5]])[1] for processes in (1, 2))
+    assert one == pytest.approx(two, abs=1e-6)
+    one, two = (
+        json.loads(command(processes, f"evaluate {common} --profile uniform --json"))["drl"] for processes in (1, 2)
+    )
+    assert (one["estimate"], one["low"]) == pytest.approx((two["estimate"], two["low"]), abs=1e-9)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]

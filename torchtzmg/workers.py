@@ -1,0 +1,58 @@
+"""The processes that `torchrun` started, or just this one."""
+
+import atexit
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+_alone = ContextVar("alone", default=False)
+
+
+def rank() -> int:
+    return int(os.environ.get("RANK", 0)) if count() > 1 else 0
+
+
+def count() -> int:
+    # A cluster may set WORLD_SIZE for a job that was not started by torchrun.
+    return int(os.environ.get("WORLD_SIZE", 1)) if "TORCHELASTIC_RUN_ID" in os.environ and not _alone.get() else 1
+
+
+@contextmanager
+def alone() -> Iterator[None]:
+    """For work that the other processes take no part in."""
+    token = _alone.set(True)
+    try:
+        yield
+    finally:
+        _alone.reset(token)
+
+
+def my_share(items: int) -> range:
+    return range(rank(), items, count())
+
+
+def gathered(own: dict[int, Any]) -> list[Any]:
+    """Every process's items, in the order of their numbers."""
+    everyone: list[Any] = [own] * count()
+    if count() > 1:
+        _group().all_gather_object(everyone, own)
+    return [item for _, item in sorted(pair for part in everyone for pair in part.items())]
+
+
+def from_first(message: Any = None) -> Any:
+    """What the first process passes, for all."""
+    box = [message]
+    if count() > 1:
+        _group().broadcast_object_list(box)
+    return box[0]
+
+
+def _group() -> Any:
+    from torch import distributed
+
+    if not distributed.is_initialized():
+        distributed.init_process_group("gloo")
+        atexit.register(distributed.destroy_process_group)
+    return distributed
