@@ -27,6 +27,8 @@ class FitConfig:
     """auto: use logged probabilities unless the data contradict them."""
     effort: float = 1.0
     """Multiplies the gradient steps that every network takes."""
+    width: int = 64
+    """Units in each of the two hidden layers of the built-in Q network."""
     device: str = "auto"
     """Where networks run: cpu, cuda, cuda:1, ... auto takes a GPU if there is one."""
 
@@ -36,7 +38,7 @@ class FitConfig:
             if get_origin(field.type) is Literal and value not in (choices := get_args(field.type)):
                 raise InputError(f"{field.name} must be one of {', '.join(choices)}, not {value!r}.")
         self._require(self.folds >= 2, "folds must be at least 2.")
-        self._require(self.effort > 0, "effort must be positive.")
+        self._require(self.effort > 0 and self.width > 0, "effort and width must be positive.")
         self._require(self.seed >= 0, "seed must not be negative.")
 
     @staticmethod

@@ -111,3 +111,11 @@ def test_bad_factories_are_refused_and_leave_the_folder_free(settings, message):
     with pytest.raises(tz.InputError, match=message):
         train(logs, out="run", **settings)
     assert np.isfinite(train(logs, out="run", method="clone", rounds=1).profile.probs([[0]])[0]).all()
+
+
+def test_act_draws_from_the_probabilities(soccer_run):
+    profile, rng = tz.load_profile(soccer_run.path), np.random.default_rng(0)
+    for obs in np.array([[2, 1, 1, 3, 0], [1, 3, 1, 4, 0]]):
+        drawn = np.array([profile.act(obs, rng=rng) for _ in range(3000)])
+        for player, probs in enumerate(profile.probs(obs)):
+            assert np.bincount(drawn[:, player], minlength=5) / 3000 == pytest.approx(probs[0], abs=0.03)

@@ -101,6 +101,7 @@ def train(
         profile = trainer.finished_profile()
         profile.trained_on, stored = all_fingerprints(kept), store_profile(profile, trainer.sample.states)
         folder.save_profile(stored, profile.trained_on)
+        profile.answers = {}
         if workers.count() > 1:
             workers.from_first({"finished": folder.path} | read_archive(folder.weights))
         run = Run(folder.path, profile, history, trainer.conclude(), {}, list(trainer.warnings))

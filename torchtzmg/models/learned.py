@@ -84,14 +84,20 @@ class LearnedProfile(Profile):
         self.schema, self.module, self.gamma, self.horizon = schema, module, gamma, horizon
         self.components, self.needs_masks = components, module.masked
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def logits(self, states: States) -> Pair:
-        device = self.module.eval().bias.device
-        rows = torch.tensor(states.rows, dtype=torch.float64, device=device)
-        legal = torch.tensor(np.hstack(states.legal), device=device)
-        parts = [self.module(*part) for part in zip(rows.split(8192), legal.split(8192), strict=True)]
-        first, second = np.split(torch.cat(parts).cpu().numpy(), self.module.widths[:1], axis=1)
-        return first, second
+        module = self.module
+        if any(network.training for network in module.networks.values()):
+            module.eval()
+        rows, legal = np.array(states.rows, dtype=float), np.concatenate(states.legal, axis=1)
+        parts = [
+            module(*(torch.from_numpy(part[start : start + 8192]).to(module.bias.device) for part in (rows, legal)))
+            .cpu()
+            .numpy()
+            for start in range(0, max(1, len(rows)), 8192)
+        ]
+        logits, width = np.concatenate(parts), module.widths[0]
+        return logits[:, :width], logits[:, width:]
 
     def basis(self, states: States) -> Pair:
         """The components' policies, `[S, components, A]` for each player."""

@@ -18,7 +18,7 @@ class TableProfile(Profile):
     def __init__(self, states: States, policies: Pair) -> None:
         self.schema, self.states, self.policies = states.schema, states, policies
         self.horizon = None if states.step is None else int(states.step.max()) + 1
-        self._keys = row_keys(states.rows)
+        self._keys, self.answers = row_keys(states.rows), {}
         # Masks tell states apart only where the observation does not.
         self.needs_masks = states.masks is not None and len(np.unique(self._keys)) < len(states)
         if self.needs_masks:

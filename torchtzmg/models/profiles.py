@@ -2,8 +2,10 @@
 
 import inspect
 from abc import ABC, abstractmethod
+from bisect import bisect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,7 @@ from torchtzmg.data.sources import mask_lists
 from torchtzmg.data.states import States
 from torchtzmg.errors import InputError
 
+_MOST_ANSWERS = 20_000
 ROUNDING = 0.005  # per action: what writing probabilities with two decimals can lose
 
 
@@ -35,6 +38,7 @@ class Profile(ABC):
     horizon: int | None = None
     needs_masks: bool = False
     trained_on: Mapping[str, np.ndarray] | None = None  # which episodes, for a profile from a run
+    answers: dict[Any, list[list[float]]] | None = None  # what `act` has worked out, if the policies cannot change
 
     @abstractmethod
     def at(self, states: States) -> Pair:
@@ -57,11 +61,32 @@ class Profile(ABC):
 
     def act(self, obs: Any, legal: Any = None, step: Any = None, *, rng: Any = None) -> tuple[Label, Label]:
         """Draw both players' actions at one observation. `rng` is a NumPy generator or a seed."""
-        rng = np.random.default_rng(rng)
-        first, second = self.probs(obs, legal, step)
-        if len(first) != 1:
-            raise InputError(f"act takes one observation, not {len(first)}. Use probs for a batch.")
-        return self.schema.actions[0][sample_rows(first, rng)[0]], self.schema.actions[1][sample_rows(second, rng)[0]]
+        rng = self._own_rng if rng is None else np.random.default_rng(rng)
+        first, second = self._cumulative(obs, legal, step)
+        return self.schema.actions[0][bisect(first, rng.random())], self.schema.actions[1][bisect(second, rng.random())]
+
+    def _cumulative(self, obs: Any, legal: Any, step: Any) -> list[list[float]]:
+        key = None
+        if self.answers is not None and isinstance(obs, np.ndarray) and obs.dtype != object:
+            more = (
+                None
+                if legal is None and step is None
+                else repr([np.asarray(x).tolist() for x in (step, *([] if legal is None else legal))])
+            )
+            key = obs.tobytes(), obs.dtype, obs.shape, more
+            if key in self.answers:
+                return self.answers[key]
+        policies = self.probs(obs, legal, step)
+        if len(policies[0]) != 1:
+            raise InputError(f"act takes one observation, not {len(policies[0])}. Use probs for a batch.")
+        found = [(total / total[-1]).tolist() for total in map(np.cumsum, policies)]
+        if key and self.answers is not None and len(self.answers) < _MOST_ANSWERS:
+            self.answers[key] = found
+        return found
+
+    @cached_property
+    def _own_rng(self) -> np.random.Generator:
+        return np.random.default_rng()
 
     def controls(self, states: States, noise: np.ndarray) -> np.ndarray:
         """Continuous actions, `[S, draws, controls]`, made from standard normal noise of that shape."""

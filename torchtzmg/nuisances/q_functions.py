@@ -83,7 +83,7 @@ class NetworkQ(Follower):
         encoder, (_, *self._actions) = Encoder.fit(sample.basis.states).to(self._device), sample.shape
         self._inputs, pairs = encoder.encode(sample.states), int(np.prod(self._actions))
         self._state, self._pair = (torch.tensor(part, device=self._device) for part in np.divmod(sample.cell, pairs))
-        network = build_network(factory, "q_network", sample.n_folds, encoder.shape, pairs, (64, 64))
+        network = build_network(factory, "q_network", sample.n_folds, encoder.shape, pairs, [config.width] * 2)
         self._fitter = Fitter(network, self._device, decay=0.1)
         self._weights = training_weights(sample.fold, sample.n_folds, sample.usable)
         self._goes_on = sample.logs.following(sample.usable, np.array(False))

@@ -48,7 +48,7 @@ class AdversarialCritic(Critic):
         if config.q_class == "network":
             self._q_inputs, q_network = (
                 self._inputs,
-                build_network(networks.q_network, "q_network", 1, encoder.shape, width, (64, 64)),
+                build_network(networks.q_network, "q_network", 1, encoder.shape, width, [config.width] * 2),
             )
         else:  # the closed form is already linear in the features, so only a correction is learned
             self._q_inputs, q_network = self._tensor(features.states), StackedMlp(1, [features.states.shape[1], width])

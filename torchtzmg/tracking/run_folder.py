@@ -114,6 +114,7 @@ class RunFolder:
         content = read_archive(self.weights)
         profile = restore_profile(content["profile"], policy_network)
         profile.trained_on = {name: keys.numpy() for name, keys in content["trained_on"].items()}
+        profile.answers = {}
         return profile
 
 
