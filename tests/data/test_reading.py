@@ -69,6 +69,8 @@ def test_files_as_people_save_them(text):
         ("0.25,0,0", "0.25,1,0", "row 2, column terminated"),
         ("0.25,0,0", "0.25,maybe,0", "row 2, column terminated"),
         ("right,2", "right,0.3", "row 3, column action_2"),
+        ("right", "Left", "row 3, column action_1.*spelt differently"),
+        ("b,0", "#N/A,0", "row 4, column episode"),
         ("reward", "points", "no column 'reward'"),
         ("terminated,truncated", "x,y", "--ends"),
         ("\n".join(ROWS), "", "empty"),
@@ -85,6 +87,14 @@ def test_missing_and_undecodable_files():
     Path("wide.csv").write_text(CLEAN, encoding="utf-16")
     with pytest.raises(tz.InputError, match="UTF-8"):
         tz.load_logs("wide.csv")
+
+
+def test_bad_json_lines_name_their_row():
+    good = '{"episode": 0, "action_1": 0, "reward": 1, "terminated": true}\n'
+    with pytest.raises(tz.InputError, match="row 2, column reward"):
+        load(good + good.replace('"reward": 1', '"reward": NaN'), "logs.jsonl")
+    with pytest.raises(tz.InputError, match="row 2: this is not a JSON object"):
+        load(good + good[:-5], "logs.jsonl")
 
 
 def test_labels_and_ids_are_kept_as_written():

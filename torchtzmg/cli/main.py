@@ -1,5 +1,6 @@
 """The entry point."""
 
+import io
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -17,6 +18,8 @@ COMMANDS: dict[str, Any] = {
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # users' labels may not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         tyro.extras.subcommand_cli_from_dict(
             COMMANDS,

@@ -101,6 +101,9 @@ def infer_schema(sheet: Sheet, categorical: Iterable[str], declared: Sequence[Se
     for name in forced - set(names):
         raise InputError(f"{sheet.source} has no observation column {name!r}.{suggest(name, names)}")
     features = tuple(category_feature(sheet, n) if n in forced or sheet.is_text(n) else Feature(n) for n in names)
+    for feature in features:
+        if feature.categories and feature.name not in forced:
+            _refuse_respellings(sheet, feature.name, f"pass --categorical {feature.name}")
     controls = tuple(name for name in sheet.frame.columns if name.startswith("action_1_") and "action_1" not in sheet)
     if "action_2" not in sheet:
         for name in sheet.frame.columns:
@@ -132,6 +135,7 @@ def _action_labels(sheet: Sheet, player: int, declared: Sequence[Label] | None) 
     refuse_first(fractional, column, f"{{}} is neither a whole number nor a label. {continuous}", played)
     distinct = played.unique()
     check_limit(len(distinct), MAX_ACTIONS, f"actions in {column}", continuous)
+    _refuse_respellings(sheet, column, f"list the actions with --actions-{player}")
     labels = [as_label(label) for label in distinct]
     for name in (f"legal_{player}", f"next_legal_{player}"):
         if name in sheet:
@@ -140,9 +144,22 @@ def _action_labels(sheet: Sheet, player: int, declared: Sequence[Label] | None) 
 
 
 def episode_ids(sheet: Sheet) -> pl.Series:
-    ids = sheet.text("episode")
-    refuse_first(ids.is_null(), "episode", "is blank. Every row needs its episode.")
+    ids = sheet.labels("episode")
+    if sheet.column("episode").dtype == pl.String:
+        ids = ids.str.normalize("NFKC")
+        missing = ids.str.contains(r"(?i)^(nan|n/a|null|-?inf(inity)?|#n/a|#[a-z/0]+[!?])$")
+        refuse_first(missing, "episode", "{} marks a missing value. Every row needs its episode.", ids)
     return ids
+
+
+def _refuse_respellings(sheet: Sheet, column: str, remedy: str) -> None:
+    """Rock beside rock is far more often a slip than a second label. Single letters, such as K and k, may differ."""
+    labels = sheet.labels(column)
+    spellings = labels.value_counts(name="(rows)").sort("(rows)", labels.name, descending=True)[labels.name]
+    plain = spellings.str.normalize("NFKC").str.to_lowercase().str.strip_chars_end(".")
+    variants = spellings.filter(~plain.is_first_distinct() & (plain.str.len_chars() > 1))
+    problem = f"{{}} is spelt differently in other rows. Use one spelling or, if they are two labels, {remedy}."
+    refuse_first(labels.is_in(variants.implode()), column, problem, labels)
 
 
 def _by_episode(sheet: Sheet) -> tuple[Sheet, pl.Series, np.ndarray]:

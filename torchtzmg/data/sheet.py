@@ -107,7 +107,8 @@ class Sheet:
 
     def labels(self, name: str, required: bool = True) -> pl.Series:
         """Text in which 1.0 and 1 are the same label."""
-        labels = self.text(name).str.replace(r"^(-?\d+)[.,]0+$", "$1")
+        whole = self.column(name).dtype.is_integer()
+        labels = self.column(name).cast(pl.String) if whole else self.text(name).str.replace(r"^(-?\d+)[.,]0+$", "$1")
         if required:
             refuse_first(labels.is_null(), name, "is blank. Fill it in.")
         return labels

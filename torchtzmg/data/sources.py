@@ -81,7 +81,7 @@ def _read_path(path: Path, columns: Mapping[str, str]) -> Sheet:
     elif suffix == ".parquet":
         frame = pl.read_parquet(path, glob=False)
     elif suffix in _JSON_LINES:
-        frame = pl.read_ndjson(path.read_text(encoding="utf-8-sig").encode(), infer_schema_length=None)
+        frame = _read_json_lines(path)
     elif suffix == ".npz":
         with np.load(path, allow_pickle=False) as arrays:
             frame = frame_from_arrays(dict(arrays))
@@ -95,6 +95,25 @@ def _read_path(path: Path, columns: Mapping[str, str]) -> Sheet:
     else:
         raise InputError(f"{path}: cannot read {suffix} files. Save it as one of {', '.join(_SUFFIXES)}.")
     return Sheet(frame, str(path))
+
+
+def _read_json_lines(path: Path) -> pl.DataFrame:
+    text = path.read_text(encoding="utf-8-sig")
+    if not text.strip():
+        return pl.DataFrame()
+    try:
+        return pl.read_ndjson(text.encode(), infer_schema_length=None)
+    except pl.exceptions.PolarsError:
+        for number, line in enumerate(text.split("\n"), 1):
+            try:
+                row = json.loads(line or "{}")
+            except ValueError:
+                row = None
+            if not isinstance(row, dict):
+                raise InputError(f"{path}, row {number}: this is not a JSON object. Write one on each line.") from None
+            for name in (name for name, value in row.items() if isinstance(value, float) and not np.isfinite(value)):
+                raise InputError(f"{path}, row {number}, column {name}: is NaN or infinite. Give a number.") from None
+        raise
 
 
 def frame_from_arrays(arrays: Mapping[Any, Any]) -> pl.DataFrame:
