@@ -99,7 +99,7 @@ class TrainConfig(BilevelSettings):
     rounds: int | None = None
     """Policy updates. Default: the method's own."""
     caution: float = 1.0
-    """Multiplies the pull toward the logged players where evidence is thin, and vi-lcb's penalty. 0 removes it."""
+    """Multiplies the pull toward the logged players (for vi-lcb the penalty, for fitted-q the entropy)."""
     holdout: float = 0.0
     """Keep this share of the episodes out of training, and estimate exploitability on them at the end."""
     patience: int | None = None

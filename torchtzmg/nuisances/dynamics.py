@@ -14,7 +14,7 @@ from torchtzmg.nuisances.outcome_network import Guess, OutcomeNetwork
 from torchtzmg.nuisances.outcomes import Outcomes
 
 # How many rows a guess may be worth. The first leaves counts alone wherever there are any.
-_GUESS_WEIGHTS = np.array([1e-20, 0.1, 0.3, 1, 3, 10, 30, 100, 1e3, 1e4])
+_GUESS_WEIGHTS = np.array([1e-20, 0.1, 0.3, 1, 3, 10, 30, 100, 1e3, 1e4, 1e5])
 
 
 @dataclass(frozen=True)
@@ -99,16 +99,25 @@ def fit_dynamics(
     else:
         with seeded(config.seed, 1):
             guesses, candidates = OutcomeNetwork(sample, outcomes, config).guesses(), _GUESS_WEIGHTS
-    errors = sum(_held_out_errors(sample, k, counts[k], guesses[k], candidates) for k in range(sample.n_folds))
-    move_weight, reward_weight = candidates[np.argmin(errors, axis=1)]
+    errors = [_held_out_errors(sample, k, counts[k], guesses[k], candidates) for k in range(sample.n_folds)]
+    move_errors, reward_errors = np.concatenate(errors, axis=2)
+    chosen = _most_trusting(move_errors)
+    move_weight, reward_weight = float(candidates[chosen]), float(candidates[_most_trusting(reward_errors)])
     tables = [
         fold.table(sample, guess, (move_weight, reward_weight)) for fold, guess in zip(counts, guesses, strict=True)
     ]
-    return Dynamics(tables, float(np.min(errors, axis=1)[0] / sample.usable.sum()), round(move_weight, 3))
+    return Dynamics(tables, float(move_errors[chosen].mean()), round(move_weight, 3))
+
+
+def _most_trusting(errors: np.ndarray) -> int:
+    """The largest weight within two standard errors of the best. Noisy counts break ties that the game really has."""
+    best = int(errors.sum(1).argmin())
+    excess = errors - errors[best]
+    return best and int(np.flatnonzero(excess.sum(1) <= 2 * np.sqrt((excess**2).sum(1)))[-1])
 
 
 def _held_out_errors(sample: Sample, fold: int, counts: Counts, guess: Guess, weights: np.ndarray) -> np.ndarray:
-    """Summed squared errors of the next state and of the reward, `[2, weights]`."""
+    """Squared errors of the next state and of the reward, `[2, weights, rows]`."""
     rows = np.flatnonzero(sample.usable & (sample.fold == fold))
     cell, reached, weight = sample.cell[rows], sample.next_state[rows], weights[:, None]
     on = np.flatnonzero(reached >= 0)
@@ -122,4 +131,4 @@ def _held_out_errors(sample: Sample, fold: int, counts: Counts, guess: Guess, we
 
     moves = inner(counted, counted) + 2 * weight * inner(counted, guessed) + weight**2 * inner(guessed, guessed)
     reward = (counts.reward[cell] + weight * guess.reward[cell]) / (seen + weight) - sample.logs.reward[rows]
-    return np.array([(moves / (seen + weight) ** 2).sum(1), (reward**2).sum(1)])
+    return np.array([moves / (seen + weight) ** 2, reward**2])

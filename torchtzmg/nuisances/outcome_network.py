@@ -17,6 +17,7 @@ from torchtzmg.nuisances.outcomes import Outcomes
 _IMPOSSIBLE = -1e4
 _UNLOGGED_PENALTY = 2.5  # on the logit of reaching a state that the logs never show
 _SPARSITY = 5e-4
+_FEW_ROWS = 6000
 _NEGLIGIBLE = 2e-3
 _LIKELIEST = 32  # outcomes kept per cell
 _KNOTS = np.array([-12, -6, -4, -3, -2, -1.3, 0])  # log-probabilities at which the calibration curve may bend
@@ -66,6 +67,7 @@ class OutcomeNetwork:
         cell, outcome = (torch.tensor(column, device=self._device) for column in (sample.cell, self._outcomes.of_row))
         reward = self._tensor((sample.logs.reward - self._reward_mean) / (self._reward_spread or 1.0))
         goes_on = self._tensor(sample.next_state >= 0)
+        scarcity = np.clip(_FEW_ROWS / sample.usable.sum(), 0.03, 1)  # regularisation eases as logs grow
 
         def loss(rows: Tensor) -> Tensor:
             logits, predicted = self._forward(cell[rows])
@@ -74,13 +76,13 @@ class OutcomeNetwork:
                 total = total + 3 * ((predicted - reward[rows]) ** 2 * goes_on[rows]).mean()
             # A group lasso: each hidden unit should look at few columns, so that what it learns holds elsewhere too.
             squares = self._groups @ self._network.weights[0][:, : self._groups.shape[1]] ** 2
-            return total + _SPARSITY * (squares + 1e-8).sqrt().sum() / len(rows)
+            return total + _SPARSITY * scarcity**0.4 * (squares + 1e-8).sqrt().sum() / len(rows)
 
         # Rare cells matter as much as common ones to a best response, so common ones are drawn less often.
         weights = sample.usable / np.sqrt(sample.cell_counts.ravel()[sample.cell].clip(1))
         weights = training_weights(sample.fold, sample.n_folds, weights)
         steps = config.steps(np.clip(25 * np.sqrt(np.count_nonzero(sample.cell_counts)), 200, 4000))
-        Fitter(self._network, self._device, decay=0.5).fit(loss, weights, steps, rate=0.02, anneal=True)
+        Fitter(self._network, self._device, decay=0.5 * scarcity**0.7).fit(loss, weights, steps, rate=0.02, anneal=True)
 
     @torch.no_grad()
     def guesses(self) -> list[Guess]:

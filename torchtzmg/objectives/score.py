@@ -68,8 +68,11 @@ def shrinkage(cells: np.ndarray, residuals: np.ndarray) -> float:
     repeated, cap = rows > 1, len(cells) ** 0.75
     if not repeated.any():
         return cap
-    signal = np.sum((total**2 - squares)[repeated] / (rows[repeated] - 1)) / rows[repeated].sum()
-    noise = squares[repeated].sum() / rows[repeated].sum() - signal
+    rows, total, squares = rows[repeated], total[repeated], squares[repeated]
+    # Only errors that stand clear of chance count: correcting for noise would undo what a model has pooled.
+    by_chance = 2.5 * np.sqrt(2 * np.sum(squares**2 / (rows * (rows - 1))))
+    signal = (np.sum((total**2 - squares) / (rows - 1)) - by_chance) / rows.sum()
+    noise = squares.sum() / rows.sum() - signal
     return min(cap, max(noise, 0.0) / signal) if signal > 0 else cap
 
 

@@ -11,12 +11,14 @@ from torchtzmg.data.schema import Pair
 from torchtzmg.errors import InputError
 from torchtzmg.exact.matrix_games import solve_matrix_games
 from torchtzmg.exact.minimax_q import minimax_q_update
-from torchtzmg.models.learned import LearnedProfile
+from torchtzmg.exact.tables import state_values
+from torchtzmg.models.learned import LearnedProfile, masked_softmax
 from torchtzmg.models.networks import seeded
 from torchtzmg.nuisances.behaviour import Behaviour
 from torchtzmg.nuisances.bundle import Networks
 from torchtzmg.nuisances.dynamics import Counts
 from torchtzmg.nuisances.q_functions import NetworkQ
+from torchtzmg.objectives.mirror import mirror_steps
 from torchtzmg.objectives.policy_class import PolicyClass
 from torchtzmg.trainers.base import Metrics, Trainer
 
@@ -137,13 +139,20 @@ class FittedMinimaxQ(Baseline):
 
     def _step(self) -> Metrics:
         sample = self.sample
-        targets = sample.logs.reward + self._next_values(
-            solve_matrix_games(self._q.q.mean(0), sample.states.legal).value
-        )
+        targets = sample.logs.reward + self._next_values(self._solved()[0])
         self._q.regress(np.tile(targets, (sample.n_folds, 1)), 4e-3 * min(1, 2 - 2 * self.round / self.rounds))
-        solved = solve_matrix_games(self._q.q.mean(0), sample.states.legal)
-        self._store((solved.row, solved.column))
-        return {"value/q": float(solved.value @ sample.start)}
+        values, policies = self._solved()
+        self._store(policies)
+        return {"value/q": float(values @ sample.start)}
+
+    def _solved(self) -> tuple[np.ndarray, Pair]:
+        """With an entropy weight of `caution` times the range of a typical stage game, over 20."""
+        states, q = self.sample.states, self._q.q.mean(0)
+        pull = self.config.caution * np.median(np.ptp(q, axis=(1, 2))) / 20
+        uniform = states.uniform()
+        logits = mirror_steps(q, uniform, uniform, states.legal, np.full(len(q), pull), 60)
+        policies = masked_softmax(logits[0], states.legal[0]), masked_softmax(logits[1], states.legal[1])
+        return state_values(q, policies), policies
 
     def _parts(self) -> dict[str, Any]:
         return super()._parts() | {"q": self._q}
