@@ -29,9 +29,7 @@ SEARCH: dict[str, list[dict[str, Any]]] = {
     "tabular": [{}],
     "vi-lcb": [{"caution": caution} for caution in (0.003, 0.01, 0.03, 0.1, 0.3)],
     "minimax-q": [{"rounds": rounds} for rounds in (10, 30, 100)],
-    "fitted-q": [
-        {"rounds": rounds, "effort": effort} for rounds, effort in ((20, 0.5), (40, 0.5), (40, 1.5), (80, 1.0))
-    ],
+    "fitted-q": [{}, {"caution": 0.2}, {"caution": 2.0}, {"width": 32}, {"width": 128, "effort": 2.0}],
 }
 
 

@@ -53,9 +53,14 @@ def networks() -> None:
         ours = seconds(lambda q=q: q.follow(policies, final=False), repeat=3) / 250 / sample.n_folds
         report(f"A step of fitting Q, 2x{width}, per fold", "d3rlpy FQE", ours, peer[width]["step"])
     profile, rows = train(logs, 0.9, rounds=1).profile, iter(logs.obs)
-    report("An action at a new state", "d3rlpy", seconds(lambda: profile.act(next(rows)), 500), peer[64]["action"])
+    report("An action, continuous states", "d3rlpy", seconds(lambda: profile.act(next(rows)), 500), peer[64]["action"])
+    on_grid = train(tz.collect("soccer", 200), 0.9, rounds=1, effort=0.1).profile
+    states = iter(tz.collect("soccer", 2000, seed=1).obs)
     report(
-        "An action at a state seen before", "d3rlpy", seconds(lambda: profile.act(logs.obs[0]), 500), peer[64]["action"]
+        "An action, recurring states",
+        "d3rlpy",
+        seconds(lambda: on_grid.act(next(states)), 10_000, 1),
+        peer[64]["action"],
     )
     with tempfile.TemporaryDirectory() as folder:
         profile.export(f"{folder}/policy.pt2")

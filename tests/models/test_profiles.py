@@ -113,8 +113,12 @@ def test_bad_factories_are_refused_and_leave_the_folder_free(settings, message):
     assert np.isfinite(train(logs, out="run", method="clone", rounds=1).profile.probs([[0]])[0]).all()
 
 
-def test_act_draws_from_the_probabilities(soccer_run):
-    profile, rng = tz.load_profile(soccer_run.path), np.random.default_rng(0)
+@pytest.mark.parametrize("continuous", [False, True])
+def test_act_draws_from_the_probabilities(soccer_run, continuous):
+    run = train(tz.collect("continuous_soccer", 30), caution=0, effort=1.0) if continuous else soccer_run
+    profile, rng = tz.load_profile(run.path), np.random.default_rng(0)
+    with pytest.raises(tz.InputError, match="NaN"):
+        profile.act(np.array([2, 1, np.nan, 3, 0]))
     for obs in np.array([[2, 1, 1, 3, 0], [1, 3, 1, 4, 0]]):
         drawn = np.array([profile.act(obs, rng=rng) for _ in range(3000)])
         for player, probs in enumerate(profile.probs(obs)):

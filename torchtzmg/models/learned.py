@@ -1,7 +1,9 @@
 """The profile that learners produce."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,8 +13,9 @@ from torchtzmg.data.schema import Pair, Schema
 from torchtzmg.data.states import States, mix_bits
 from torchtzmg.errors import InputError
 from torchtzmg.models.encoding import Encoder
-from torchtzmg.models.networks import Factory, build_network
+from torchtzmg.models.networks import Factory, StackedMlp, build_network
 from torchtzmg.models.profiles import Profile
+from torchtzmg.models.single_step import SingleStep
 
 HIDDEN = (64, 64)
 
@@ -109,6 +112,25 @@ class LearnedProfile(Profile):
         if self.components:
             return mixed(logits, self.basis(states))
         return masked_softmax(logits[0], states.legal[0]), masked_softmax(logits[1], states.legal[1])
+
+    def _cumulative(self, obs: Any, legal: Any, step: Any) -> list[list[float]]:
+        plain = (
+            legal is None and isinstance(obs, np.ndarray) and obs.dtype.kind in "fiu" and obs.shape == self.schema.shape
+        )
+        quick = self._single_step.cumulative(obs) if plain and self.answers is not None and self._single_step else None
+        return quick or super()._cumulative(obs, legal, step)
+
+    @cached_property
+    def _single_step(self) -> SingleStep | None:
+        """For a finished profile that is nothing but the built-in networks on a vector of numbers."""
+        module, schema = self.module, self.schema
+        networks = [network for network in module.networks.values() if isinstance(network, StackedMlp)]
+        more = len(module.keys) or module.masked or self.horizon or schema.categorical.any() or len(schema.shape) > 1
+        return (
+            SingleStep(module.encoder, networks)
+            if module.encoder and networks and schema.features and not more
+            else None
+        )
 
     def export(self, path: str | Path) -> None:
         """Save a `torch.export` program that runs without this package. See `models.export`."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from itertools import pairwise
 
 import numpy as np
@@ -122,6 +123,17 @@ def pick_device(name: str) -> torch.device:
 
 def pair_head(outputs: Tensor, first: int, second: int) -> Tensor:
     """`[..., first * second]` outputs as a table, in which what whole rows or columns share is learned fastest."""
+    if first * second <= 64:  # there one product is quicker than the sums
+        return (outputs @ _head_matrix(first, second, outputs.device)).unflatten(-1, (first, second))
+    return _shared_sums(outputs, first, second)
+
+
+def _shared_sums(outputs: Tensor, first: int, second: int) -> Tensor:
     table = outputs.unflatten(-1, (first, second))
     rows, columns = table.sum(-1, keepdim=True) / second**0.5, table.sum(-2, keepdim=True) / first**0.5
     return 0.25 * table + 0.5 * (rows + columns) + rows.sum(-2, keepdim=True) / first**0.5
+
+
+@cache
+def _head_matrix(first: int, second: int, device: torch.device) -> Tensor:
+    return _shared_sums(torch.eye(first * second, device=device), first, second).flatten(1)

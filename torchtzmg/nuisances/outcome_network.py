@@ -12,7 +12,7 @@ from torchtzmg.config import FitConfig
 from torchtzmg.data.sample import Sample
 from torchtzmg.models.networks import StackedMlp, pick_device
 from torchtzmg.nuisances.cross_fit import Fitter, training_weights
-from torchtzmg.nuisances.outcomes import Outcomes
+from torchtzmg.nuisances.outcomes import Outcomes, are_amounts
 
 _IMPOSSIBLE = -1e4
 _UNLOGGED_PENALTY = 2.5  # on the logit of reaching a state that the logs never show
@@ -46,7 +46,11 @@ class OutcomeNetwork:
         self._offsets = self._tensor(np.pad(offsets, ((0, 0), (0, len(outcomes.ending_rewards)))))
         along = sample.logs.reward[sample.next_state >= 0]
         self._reward_mean, self._reward_spread = map(float, (along.mean(), along.std()) if len(along) else (0, 0))
-        inputs = self._states.shape[1] + sum(actions.shape[1] for actions in self._actions)
+        self._contrasts = self._tensor(outcomes.coordinates.amount_contrasts(sample.states.schema))
+        self._coordinates = self._tensor(outcomes.coordinates.values)
+        inputs = (
+            3 * self._contrasts.shape[1] + self._states.shape[1] + sum(actions.shape[1] for actions in self._actions)
+        )
         self._network = StackedMlp(sample.n_folds, [inputs, 32, 32, len(self._factors) + 1], gated=True)
         self._fit(config)
 
@@ -56,9 +60,14 @@ class OutcomeNetwork:
     def _forward(self, cells: Tensor) -> tuple[Tensor, Tensor]:
         """Outcome logits, and the standardised reward of a step that does not end the game."""
         _, first, second = self._sample.shape
-        state = cells // (first * second)
-        parts = ((state, self._states), (cells // second % first, self._actions[0]), (cells % second, self._actions[1]))
-        inputs = torch.cat([functional.embedding(*part) for part in parts], dim=-1)
+        state, *actions = cells // (first * second), cells // second % first, cells % second
+        parts = [
+            functional.embedding(*part) for part in zip((state, *actions), (self._states, *self._actions), strict=True)
+        ]
+        if self._contrasts.shape[1]:
+            gaps = torch.cat([self._coordinates[state], torch.stack(actions, -1)], -1) @ self._contrasts
+            parts += [gaps < 0, gaps == 0, gaps > 0]
+        inputs = torch.cat(parts, dim=-1)
         outputs = self._network(inputs)
         return outputs[..., :-1] @ self._factors + functional.embedding(state, self._offsets), outputs[..., -1]
 
@@ -118,9 +127,9 @@ class OutcomeNetwork:
 
 
 def _action_features(labels: tuple[int | str, ...]) -> np.ndarray:
-    """One-hot. Many numbered actions may be amounts, such as bids, so their size is given too."""
+    """One-hot, and for amounts their size too."""
     one_hot = np.eye(len(labels))
-    if len(labels) <= 5 or not all(isinstance(label, int) for label in labels):
+    if not are_amounts(labels):
         return one_hot
     amounts = np.array(labels)
     return np.column_stack([one_hot, (amounts - amounts.mean()) / amounts.std()])

@@ -6,6 +6,7 @@ from itertools import combinations, islice
 import numpy as np
 
 from torchtzmg.data.sample import Sample
+from torchtzmg.data.schema import Label, Schema
 from torchtzmg.data.states import States, find_keys, row_keys
 
 _MOST_ENDINGS = 32
@@ -14,6 +15,11 @@ _MOST_LEVELS = 512
 _MOST_JOINT_OUTCOMES = 256
 _MOST_PREDICTIONS = 60_000_000  # legal cells times outcomes
 _NEAR = 3  # differences beyond this count as "far"
+
+
+def are_amounts(labels: tuple[Label, ...]) -> bool:
+    """A few numbered actions are usually names. Many may be amounts, such as bids."""
+    return len(labels) > 5 and all(isinstance(label, int) for label in labels)
 
 
 @dataclass(frozen=True)
@@ -48,6 +54,15 @@ class Coordinates:
         for known, wanted, source in zip(self.values.T, values.T, self.sources, strict=True):
             rows[:, source] = states.rows[np.unique(known, return_index=True)[1][wanted], source]
         return rows
+
+    def amount_contrasts(self, schema: Schema) -> np.ndarray:
+        """`[columns + 2, k]`: differences worth knowing between amounts played, such as bids, and like columns."""
+        amounts = [are_amounts(labels) for labels in schema.actions]
+        sizes, usable = np.append(self.values.max(0) + 1, schema.n_actions), np.append(self.ordered, amounts)
+        pairs = combinations(np.flatnonzero(usable), 2)
+        alike = [(i, j) for i, j in pairs if j >= len(self.ordered) and abs(sizes[i] - sizes[j]) <= 1][-_MOST_PAIRS:]
+        unit = np.eye(len(sizes))
+        return np.array([unit[i] - unit[j] for i, j in alike]).reshape(-1, len(sizes)).T
 
     def features(self) -> list[np.ndarray]:
         """Groups of network inputs: one per column, and one per pair of like columns for how they compare."""

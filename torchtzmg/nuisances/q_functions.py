@@ -114,11 +114,14 @@ class NetworkQ(Follower):
         members = torch.arange(len(wanted), device=self._device)[:, None]
 
         def loss(rows: Tensor) -> Tensor:
-            state = self._state[rows]
-            q = pair_head(self._fitter.network(self._inputs[state]), *self._actions)
+            state = self._state.take(rows)
+            q = pair_head(
+                self._fitter.network(self._inputs.index_select(0, state.flatten()).unflatten(0, state.shape)),
+                *self._actions,
+            )
             if wanted.dim() > 2:
                 return ((q - wanted[members, state]) ** 2 * legal[state]).mean()
-            taken = q.flatten(-2).gather(-1, self._pair[rows][..., None])[..., 0]
+            taken = q.flatten(-2).gather(-1, self._pair.take(rows)[..., None])[..., 0]
             return torch.nn.functional.mse_loss(taken, wanted.gather(1, rows))
 
         usual = np.clip(len(self._state) / 400, 40, 400)

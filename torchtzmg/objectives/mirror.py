@@ -6,7 +6,7 @@ from torchtzmg.data.schema import Pair
 
 ILLEGAL = -1e4  # a logit whose probability is exactly 0
 _FLOOR = -25.0  # from here a legal action can still come back
-_LEAST_PULL = 0.002  # of a game's range: without some pull, mirror steps circle the equilibrium
+_LEAST_PULL = 0.002  # of a game's range, toward where the steps began: it damps circling and adds no bias
 
 
 def log_policy(policy: np.ndarray) -> np.ndarray:
@@ -23,7 +23,11 @@ def mirror_steps(games: np.ndarray, logits: Pair, anchors: Pair, legal: Pair, pu
     decay = np.where(size > 0, size * (pull + _LEAST_PULL * span), 1.0)
     keep = _by_state(1 / (1 + decay))
     scaled = _by_state(centred * size[:, None, None]) * keep
-    bases = [_by_state(decay[:, None] * log_policy(anchor)) * keep for anchor in anchors]
+    steadying = np.where(size > 0, size * _LEAST_PULL * span, 0.0)[:, None]
+    bases = [
+        _by_state((decay[:, None] - steadying) * log_policy(anchor) + steadying * own * mask) * keep
+        for anchor, own, mask in zip(anchors, logits, legal, strict=True)
+    ]
     barred = [_by_state(np.where(mask, 0.0, ILLEGAL)) for mask in legal]
 
     def moved(player: int, own: np.ndarray, other: np.ndarray) -> np.ndarray:

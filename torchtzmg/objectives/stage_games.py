@@ -109,4 +109,5 @@ def pull_toward_clone(fitted: Fitted) -> np.ndarray:
     doubt, signal = (np.sqrt(state_values(square, uniform)) for square in (relative.var(0), relative.mean(0) ** 2))
     # A few folds can agree by chance, so every state gets some of the average doubt. They also share their blind
     # spots, so the nearer the doubt is to the signal, the more it understates the error.
-    return (doubt + 0.3 * doubt.mean()) * (doubt.mean() / (_CLEAR_SIGNAL * signal.mean() + 1e-12 * sample.scale)) ** 2
+    murkiness = doubt.mean() / (_CLEAR_SIGNAL * signal.mean() + 1e-12 * sample.scale)
+    return (doubt + 0.3 * doubt.mean()) * max(0.35, murkiness**2)

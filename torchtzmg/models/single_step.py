@@ -1,0 +1,46 @@
+"""The built-in policy networks as NumPy matrices. For a single state, torch's overhead is most of the time."""
+
+from itertools import accumulate
+from math import exp
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from torchtzmg.models.encoding import Encoder
+from torchtzmg.models.networks import StackedMlp
+
+
+class SingleStep:
+    """Both players' layers side by side, with the encoder's scaling folded into the first."""
+
+    def __init__(self, encoder: Encoder, networks: list[StackedMlp]) -> None:
+        layout, scaled = encoder.layout, len(encoder.scaled)
+        weights = [[weight[0].detach().cpu().double().numpy() for weight in net.weights] for net in networks]
+        biases = [[bias[0, 0].detach().cpu().double().numpy() for bias in net.biases] for net in networks]
+        first, *later = zip(*weights, strict=True)
+        self._mean, self._level_column, self._level = (
+            np.array(layout[key]) for key in ("mean", "level_column", "level")
+        )
+        self._numbers, self._levels = (
+            np.hstack(first)[:scaled] / np.array(layout["spread"])[:, None],
+            np.hstack(first)[scaled:],
+        )
+        self._bias, *later_biases = map(np.concatenate, zip(*biases, strict=True))
+        self._later = [(block_diag(*layer), bias) for layer, bias in zip(later, later_biases, strict=True)]
+        self._split = len(biases[0][-1])
+
+    def cumulative(self, obs: np.ndarray) -> list[list[float]] | None:
+        """Each player's cumulative probabilities, or None where the observation is not finite."""
+        hidden = (obs - self._mean).dot(self._numbers) + self._bias
+        if len(self._level):
+            hidden += (obs[self._level_column] == self._level).dot(self._levels)
+        for weight, bias in self._later:
+            hidden = np.maximum(hidden, 0.0).dot(weight) + bias
+        logits, found = hidden.tolist(), []
+        if not -1e300 < sum(logits) < 1e300:
+            return None
+        for own in (logits[: self._split], logits[self._split :] or [0.0]):
+            top = max(own)
+            totals = list(accumulate([exp(logit - top) for logit in own]))
+            found.append([total / totals[-1] for total in totals])
+        return found
