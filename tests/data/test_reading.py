@@ -126,6 +126,12 @@ def test_masks_and_an_illegal_move():
         load(text.replace("a b,", "b,"), ends="terminated")
 
 
+@pytest.mark.parametrize("dtype", [bool, np.int8, np.int64, float])
+def test_mask_arrays(dtype):
+    columns = {"episode": [0, 1], "action_1": [0, 1], "reward": [0, 0], "legal_1": np.eye(2, dtype=dtype)}
+    assert tz.load_logs(columns, ends="terminated").legal[0].tolist() == [[True, False], [False, True]]
+
+
 def test_next_observations_must_match_the_next_row():
     with pytest.raises(tz.InputError, match="row 1, column next_obs_s"):
         tz.load_logs(chain([0, 0], states=[0, 1], next_obs_s=[5, 2]))

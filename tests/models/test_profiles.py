@@ -110,6 +110,7 @@ def test_bad_factories_are_refused_and_leave_the_folder_free(settings, message):
     logs = tz.collect(SMALL, 30)
     with pytest.raises(tz.InputError, match=message):
         train(logs, out="run", **settings)
+    assert not Path("run").exists()
     assert np.isfinite(train(logs, out="run", method="clone", rounds=1).profile.probs([[0]])[0]).all()
 
 

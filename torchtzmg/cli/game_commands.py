@@ -1,6 +1,8 @@
 """Commands that need a game's rules."""
 
 import json
+import shutil
+import sys
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -106,4 +108,6 @@ class Demo:
         print(f"Logged {logs.n_episodes:,} soccer games in {run.path / 'logs.csv'}, and trained on those alone.")
         print(f"Exact exploitability of the logged players: {tz.score('soccer', players).exploitability:.3f}")
         print(f"Exact exploitability of the trained policies: {run.final['exact/exploitability']:.3f}")
-        print(f"See the training curves with: tensorboard --logdir {run.path}")
+        # The script beside this Python works whether or not its virtual environment is active.
+        tensorboard = "tensorboard" if shutil.which("tensorboard") else Path(sys.executable).with_name("tensorboard")
+        print(f"See the training curves with: {tensorboard} --logdir {run.path}")

@@ -5,6 +5,7 @@ from torchtzmg.errors import InputError
 MAX_ACTIONS = 256
 MAX_CATEGORIES = 4096
 MAX_COLUMNS = 65_536
+MAX_CELLS = 30_000_000  # distinct states times pairs of actions, in memory at once
 
 
 def check_limit(count: int, limit: int, what: str, remedy: str = "") -> None:

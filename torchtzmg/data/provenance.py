@@ -87,7 +87,7 @@ def seen_in_training(own: Mapping[str, np.ndarray], trained_on: Mapping[str, np.
     # Good-Turing: a fresh episode matches a game that was seen once with probability 2 * (games seen twice) / n.
     once, twice = (repeats == 1).sum(), (repeats == 2).sum()
     matched = len(np.unique(position[times_trained == 1]))
-    if not matched or not _beyond_chance(matched, 2 * (twice + (twice > 0)) * len(position) / repeats.sum()):
+    if not matched or not _beyond_chance(matched, 2 * (twice + 1) * len(position) / repeats.sum()):
         return np.zeros(len(position), dtype=bool)
     # Of a game that recurs, only as many copies go as the training episodes among these account for.
     copy = pl.Series(position).to_frame("game").select(pl.int_range(pl.len()).over("game")).to_series().to_numpy()

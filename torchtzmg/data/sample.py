@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import solve_banded
 
+from torchtzmg.data.limits import MAX_CELLS, check_limit
 from torchtzmg.data.logs import Logs
 from torchtzmg.data.schema import Pair
 from torchtzmg.data.states import States
@@ -162,6 +163,8 @@ def make_sample(logs: Logs, gamma: float, horizon: int | None = None, folds: int
         masks = first, second
     step = None if horizon is None else np.concatenate([logs.step, logs.lengths[open_ended]])
     states, which = States(logs.schema, np.vstack([logs.obs, logs.last_obs[open_ended]]), masks, step).distinct()
+    cells = len(states) * int(np.prod(logs.schema.n_actions))
+    check_limit(cells, MAX_CELLS, "states times pairs of actions", "Work in smaller pieces with --shard-rows.")
     state, last_state = which[: len(logs)], np.full(logs.n_episodes, -1)
     last_state[open_ended] = which[len(logs) :]
     ended = logs.following(np.zeros(len(logs), dtype=bool), logs.terminated)

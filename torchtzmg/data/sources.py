@@ -147,7 +147,8 @@ def _is_pandas_object(values: Any) -> bool:
 
 def _is_mask(values: Any) -> bool:
     if isinstance(values, np.ndarray):
-        return values.dtype in (np.bool_, np.int8)
+        flags = values.dtype.kind in "iuf" and values.shape[1] > 1 and np.isin(values, (0, 1)).all()
+        return bool(flags) or values.dtype in (np.bool_, np.int8)
     return np.asarray(values[0]).dtype in (np.bool_, np.int8)
 
 

@@ -11,8 +11,8 @@ from torchtzmg.estimators.results import Estimate, pooled
 from torchtzmg.estimators.value import estimate_values
 from torchtzmg.models.networks import seeded
 from torchtzmg.models.profiles import Profile
-from torchtzmg.nuisances.bundle import Networks, fit_nuisances, uses_tables
-from torchtzmg.nuisances.streaming import carried_over, sample_of
+from torchtzmg.nuisances.bundle import Networks, fit_nuisances
+from torchtzmg.nuisances.streaming import carried_over, has_tables, sample_of
 
 Estimates = list[dict[str, Estimate]]  # by profile, then by estimator
 
@@ -26,7 +26,7 @@ def streamed_values(
 ) -> tuple[Estimates, list[str]]:
     """The estimates, and notes on the logged probabilities. No piece depends on which process scores it."""
     blocks = shards.blocks()
-    by_blocks = len(shards) == 1 or uses_tables(sample_of(blocks[0], config), config)
+    by_blocks = len(shards) == 1 or has_tables(shards, config)
     own = (_each_on_its_own if by_blocks else _from_the_first)(
         blocks if by_blocks else shards, profiles, estimators, config, networks
     )

@@ -11,7 +11,7 @@ from torchtzmg.data.logs import Logs
 from torchtzmg.data.sample import Sample, make_sample
 from torchtzmg.data.shards import Shards
 from torchtzmg.data.states import find_keys
-from torchtzmg.nuisances.bundle import Networks, Nuisances, fit_nuisances
+from torchtzmg.nuisances.bundle import Networks, Nuisances, fit_nuisances, uses_tables
 from torchtzmg.nuisances.dynamics import Counts
 
 
@@ -19,6 +19,14 @@ def sample_of(logs: Logs, config: FitConfig, reference: Sample | None = None) ->
     if config.gamma is None:
         raise TypeError("The discount must be settled before a sample is made.")
     return replace(make_sample(logs, config.gamma, config.horizon, config.folds, config.seed), reference=reference)
+
+
+def has_tables(shards: Shards, config: FitConfig) -> bool:
+    """Whether a model serves a whole block. Where hardly a state recurs in one shard, no block need be built to see."""
+    first = sample_of(shards[0], config)
+    if config.nuisances in ("auto", "network") and len(first.states) > 0.9 * len(first.logs):
+        return False
+    return uses_tables(sample_of(shards.blocks()[0], config), config)
 
 
 def carried_over(first: Nuisances, logs: Logs, config: FitConfig, networks: Networks) -> Nuisances:

@@ -37,26 +37,28 @@ class RunFolder:
     def opened(self, record: dict[str, Any], resume: bool) -> Iterator[None]:
         """Hold the folder against other processes. A new run needs an unused one; a resumed run, an equal record."""
         self.check_available(resume)
+        created = not self.path.exists()
         self.path.mkdir(parents=True, exist_ok=True)
         lock = FileLock(self.path / ".lock", timeout=0)
         try:
             lock.acquire()
         except Timeout:
             raise InputError(f"Another process is training in {self.path}. Wait for it, or stop it.") from None
+        fresh = False
         try:
             self.check_available(resume)
-            fresh = not self.in_use()
-            if fresh:
+            if fresh := not self.in_use():
                 self.write_json("run.json", {"format_version": FORMAT_VERSION, **record})
             else:
                 self._check_unchanged(json.loads(json.dumps(record)))
-            try:
-                yield
-            except InputError:
-                if fresh and not self.checkpoint.exists():  # a corrected command should find the name free
-                    for entry in [*self.path.glob("events.out.tfevents.*"), self.path / "run.json"]:
-                        entry.unlink()
-                raise
+            yield
+        except InputError:
+            if fresh and not self.checkpoint.exists():  # a corrected command should find the name free
+                for entry in [*self.path.glob("events.out.tfevents.*"), self.path / "run.json", self.path / ".lock"]:
+                    entry.unlink(missing_ok=True)
+                if created and not any(self.path.iterdir()):
+                    self.path.rmdir()
+            raise
         finally:
             lock.release()
 

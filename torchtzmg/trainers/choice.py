@@ -6,9 +6,9 @@ from torchtzmg.config import TrainConfig
 from torchtzmg.data.logs import join_logs
 from torchtzmg.data.shards import Shards
 from torchtzmg.errors import InputError
-from torchtzmg.nuisances.bundle import Networks, fit_nuisances, uses_tables
+from torchtzmg.nuisances.bundle import Networks, fit_nuisances
 from torchtzmg.nuisances.outcomes import with_neighbours
-from torchtzmg.nuisances.streaming import counts_of_others, sample_of
+from torchtzmg.nuisances.streaming import counts_of_others, has_tables, sample_of
 from torchtzmg.objectives.bilevel_loss import Detection
 from torchtzmg.objectives.policy_class import Components
 from torchtzmg.trainers.base import Trainer
@@ -34,13 +34,13 @@ def build_trainer(
     if config.method != "minimax" or config.policy_class != "network":
         shards = Shards.of(join_logs(list(shards)))  # these need every row at once
     blocks = shards.blocks()
+    if len(shards) > 1 and not has_tables(shards, config):
+        return ShardedTrainer(shards, config, networks)
     sample = sample_of(blocks[0], config)
     if config.method == "bilevel":
         return bilevel_trainer(sample, config, networks, detection)
     if config.method in BASELINES:
         return BASELINES[config.method](sample, config, networks)
-    if len(shards) > 1 and not uses_tables(sample, config):
-        return ShardedTrainer(shards, config, networks)
     if config.nuisances in ("auto", "model") and not components:  # components need not know unlogged states
         sample = with_neighbours(sample)
     more, outside = (
