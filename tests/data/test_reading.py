@@ -226,3 +226,16 @@ def test_minari(monkeypatch, tmp_path):
     dataset = minari.create_dataset_from_buffers("own/chain-v0", episodes, **spaces)
     for source in (dataset, tmp_path / "own" / "chain-v0"):
         assert tz.evaluate(source, "uniform", gamma=0.5)["drl"].estimate == pytest.approx(31)
+
+
+def test_bins_durations_and_arrays_in_a_frame():
+    frame = pd.DataFrame(chain([1], episodes=3)).assign(
+        obs_bin=pd.cut([0, 1, 2], 2),
+        obs_wait=pd.to_timedelta([0, 1, 2.5], unit="s"),
+        obs=list(np.arange(6.0).reshape(3, 2)),
+    )
+    logs = tz.load_logs(frame)
+    assert logs.schema.names == ["obs_bin", "obs_wait", "obs_0", "obs_1"]
+    assert logs.obs.tolist() == [[0, 0, 0, 1], [0, 1, 2, 3], [1, 2.5, 4, 5]]
+    with pytest.raises(tz.InputError, match="row 2, column obs"):
+        tz.load_logs(frame.assign(obs=[[1, 2], [1], [1, 2]]))

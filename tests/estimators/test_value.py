@@ -174,3 +174,10 @@ def test_agreeing_episodes_do_not_give_certainty():
     assert wins.low == pytest.approx(0.99)
     assert not nothing.reliable
     assert not tz.evaluate(chain([1], episodes=6), "uniform")["drl"].reliable
+
+
+def test_a_category_can_show_the_clock():
+    columns = chain([1, 1, 1], states=["mid", "early", "late"]) | {"obs_x": np.random.default_rng(0).normal(size=120)}
+    assert tz.evaluate(columns, "uniform", "is", gamma=1, effort=0.05)["is"].estimate == pytest.approx(3)
+    with pytest.raises(tz.InputError, match="--horizon 3"):
+        tz.evaluate(columns | {"obs_s": np.full(120, "same")}, "uniform", gamma=1)

@@ -3,6 +3,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 import torch
@@ -124,3 +125,29 @@ def test_act_draws_from_the_probabilities(soccer_run, continuous):
         drawn = np.array([profile.act(obs, rng=rng) for _ in range(3000)])
         for player, probs in enumerate(profile.probs(obs)):
             assert np.bincount(drawn[:, player], minlength=5) / 3000 == pytest.approx(probs[0], abs=0.03)
+
+
+def test_observations_by_name():
+    profile = table("obs_kind,obs_at_0,obs_at_1,p1_a,p1_b\nx,1,2,1,0\ny,3,4,0,1\n")
+    flat = {"obs_at_1": 4, "obs_kind": "y", "obs_at_0": 3}
+    for one in (
+        flat,
+        [flat],
+        pd.Series(flat),
+        {"at": np.array([3, 4]), "kind": "y"},
+        {k: [v] for k, v in flat.items()},
+    ):
+        assert profile.act(one)[0] == "b"
+    assert profile.probs({"at": np.array([[3, 4], [1, 2]]), "kind": np.array(["y", "x"])})[0].tolist() == [
+        [0, 1],
+        [1, 0],
+    ]
+
+
+def test_a_respelt_action_is_not_taken_for_a_new_one():
+    with pytest.raises(tz.InputError, match="'Rock' is spelt 'rock'"):
+        tz.evaluate(tz.collect("rbrps1", 50), table("p1_Rock,p2_paper\n1,1\n"))
+
+
+def test_predicting_uniform_play():
+    assert tz.predict("uniform", tz.collect(SKEWED, 20).to_frame()).unique().rows() == [(0.5,) * 4]

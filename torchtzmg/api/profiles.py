@@ -7,7 +7,9 @@ from typing import Any
 
 import polars as pl
 
+from torchtzmg.data.reading import infer_schema
 from torchtzmg.data.schema import Schema
+from torchtzmg.data.sources import open_sheet
 from torchtzmg.errors import InputError
 from torchtzmg.models.profile_tables import load_profile_table
 from torchtzmg.models.profiles import BlendedProfile, CallableProfile, Profile, UniformProfile
@@ -32,9 +34,10 @@ def load_profile(
         from torchtzmg.tracking.run_folder import RunFolder
 
         return RunFolder(path).load_profile(policy_network)
+    table = load_profile_table(source, columns)
     if policy_network is not None:
         raise InputError("A profile table has no use for policy_network. Leave it out.")
-    return load_profile_table(source, columns)
+    return table
 
 
 def as_profile(
@@ -93,5 +96,13 @@ def blend(game: Any, base: Any, other: Any, weights: tuple[float, float]) -> Pro
 
 def predict(profile: Any, states: Any) -> pl.DataFrame:
     """A profile table with one row for each row of `states` (a file or a frame), in order."""
+    if isinstance(profile, str) and profile in ("uniform", "equilibrium"):
+        if profile == "equilibrium":
+            raise InputError("The profile 'equilibrium' needs a named game: states alone do not give it.")
+        sheet = open_sheet(states)
+        if "action_1" not in sheet:
+            raise InputError("'uniform' takes its actions from the table, which has no action_1 column.")
+        with sheet.locating():
+            profile = UniformProfile(infer_schema(sheet, (), ()))
     loaded = profile if isinstance(profile, Profile) else getattr(profile, "profile", None) or load_profile(profile)
     return loaded.table(loaded.read(states))

@@ -147,12 +147,15 @@ def _exact_scores(game: Game, untrained: Profile, config: TrainConfig) -> Callba
 def _add_held_out(run: Run, held_out: Logs, config: TrainConfig, networks: Networks) -> None:
     settings: dict[str, Any] = shared_settings(config, FitConfig) | vars(networks) | {"policy_network": None}
     try:
-        run.held_out["value"] = evaluate(held_out, run.profile, "drl", **settings)
-        run.held_out["exploitability"] = exploitability(held_out, run.profile, **settings)
+        if held_out.schema.controls:
+            run.held_out["value"] = evaluate(held_out, run.profile, "bilevel", **shared_settings(config, FitConfig))
+        else:
+            run.held_out["value"] = evaluate(held_out, run.profile, "drl", **settings)
+            run.held_out["exploitability"] = exploitability(held_out, run.profile, **settings)
     except InputError as error:  # the trained profile is worth keeping without these
         run.warnings.append(f"No estimate from the held-out episodes: {error}")
     for quantity, results in run.held_out.items():
-        found, tag = results["drl"], f"holdout/{quantity}"
+        (found,), tag = results.values(), f"holdout/{quantity}"
         run.final.update({tag: found.estimate, f"{tag}_low": found.low, f"{tag}_high": found.high})
         run.warnings.extend(f"Held-out {quantity}, {warning}" for warning in results.warnings())
 

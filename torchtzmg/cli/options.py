@@ -26,7 +26,7 @@ def print_fields(fields: dict[str, Any], as_json: bool) -> None:
                 for key, item in value.items()
             )
         if isinstance(value, list):
-            return ", ".join(map(str, value[:12])) + (", ..." if len(value) > 12 else "") or "none"
+            return ", ".join(map(str, value[:12])) + (", ..." if len(value) > 12 else "") or "-"
         return f"{value:.6g}" if isinstance(value, float) else "none" if value is None else str(value)
 
     lines = (f"{name.replace('_', ' '):<28} {shown(value)}" for name, value in fields.items() if name != "warnings")

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from torchtzmg.data.schema import Label, Pair, Schema
-from torchtzmg.data.sheet import refuse_first
+from torchtzmg.data.sheet import plain_name, refuse_first
 from torchtzmg.data.sources import mask_lists, write_frame
 from torchtzmg.errors import InputError
 
@@ -43,7 +43,11 @@ class Logs:
                 self._check_probabilities(probs, f"prob_{player + 1}")
         for player, legal in enumerate(self.legal or ()):
             illegal = ~legal[np.arange(len(self)), self.actions[:, player]]
-            refuse_first(illegal, f"action_{player + 1}", f"is an illegal move: legal_{player + 1} does not list it.")
+            refuse_first(
+                illegal,
+                f"action_{player + 1}",
+                f"is an illegal move: legal_{player + 1} (actions between spaces, or JSON) does not list it.",
+            )
 
     def _check_probabilities(self, probs: np.ndarray, column: str) -> None:
         refuse_first(probs < 0, column, "{} is negative. If these are log-probabilities, exponentiate them.", probs)
@@ -119,6 +123,13 @@ class Logs:
         first, second = (tuple(dict.fromkeys(own + extra[p])) for p, own in enumerate(self.schema.actions))
         if (first, second) == self.schema.actions:
             return self
+        for known, labels in zip(self.schema.actions, (first, second), strict=True):
+            spelt = {plain_name(str(label)): label for label in known}
+            for label in labels[len(known) :]:
+                if len(name := plain_name(str(label))) > 1 and name in spelt:
+                    raise InputError(
+                        f"The profile's action {label!r} is spelt {spelt[name]!r} in the logs. Use one spelling."
+                    )
 
         def widened(masks: Pair | None) -> Pair | None:
             return masks and (

@@ -1,13 +1,15 @@
 """The states that a user asks a profile about."""
 
 import os
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from torchtzmg.data.recorded import observation_columns
 from torchtzmg.data.schema import Pair, Schema
-from torchtzmg.data.sheet import Sheet
+from torchtzmg.data.sheet import Sheet, plain_name
 from torchtzmg.data.sources import open_sheet
 from torchtzmg.data.states import States
 from torchtzmg.errors import InputError
@@ -15,10 +17,11 @@ from torchtzmg.errors import InputError
 
 def read_states(schema: Schema, obs: Any, legal: Any, step: Any, horizon: int | None) -> States:
     """States from a file, a frame or raw rows. The step is kept under a horizon only."""
+    obs = _as_table(schema, obs)
     if isinstance(obs, States):
         rows = obs.obs
     elif isinstance(obs, Sheet | str | os.PathLike | pl.DataFrame) or hasattr(obs, "items"):
-        sheet = obs if isinstance(obs, Sheet) else open_sheet(obs)
+        sheet = open_sheet(obs)
         with sheet.locating():
             rows = schema.read_obs(sheet)
             if legal is None and ("legal_1" in sheet or "legal_2" in sheet):
@@ -29,6 +32,30 @@ def read_states(schema: Schema, obs: Any, legal: Any, step: Any, horizon: int | 
         rows = _raw_rows(schema, obs)
     masks = None if legal is None else _masks(schema, legal, len(rows))
     return States(schema, rows, masks, None if horizon is None else _steps(step, horizon, len(rows)))
+
+
+def _as_table(schema: Schema, obs: Any) -> Any:
+    """One observation given by name, such as a frame's row or a Dict env's, or a list of them, as columns."""
+    if isinstance(obs, list) and obs and isinstance(obs[0], Mapping):
+        return pl.DataFrame(obs, strict=False)
+    if not hasattr(obs, "items") or getattr(obs, "ndim", 1) > 1:
+        return obs
+    named = dict(obs.items())
+    if schema.features and not any(plain_name(str(key)).startswith("obs") for key in named):
+        named = observation_columns(named, "obs")
+    single = {key: np.asarray(value)[None] for key, value in named.items() if not str(key).startswith("legal")}
+    is_single = any(np.ndim(value) == 0 for value in named.values()) or sum(map(np.size, single.values())) == len(
+        schema.names
+    )
+    return (
+        single | {key: [value] for key, value in named.items() if key not in single}
+        if is_single and _fits(schema, single)
+        else named
+    )
+
+
+def _fits(schema: Schema, columns: dict[str, Any]) -> bool:
+    return set(schema.names) <= set(open_sheet(columns).frame.columns)
 
 
 def _raw_rows(schema: Schema, obs: Any) -> np.ndarray:
@@ -72,7 +99,7 @@ def _masks(schema: Schema, legal: Any, count: int) -> Pair:
 
 def _steps(step: Any, horizon: int, count: int) -> np.ndarray:
     if step is None:
-        raise InputError(f"This profile has a horizon of {horizon}, so it needs the step (or --horizon {horizon}).")
+        raise InputError(f"This profile has a horizon of {horizon}, so it needs a step column or argument, from 0.")
     steps = np.asarray(step)
     if steps.shape not in ((), (count,)) or ((steps < 0) | (steps >= horizon) | (steps % 1 != 0)).any():
         raise InputError(f"Give one step per observation, each a whole number from 0 to {horizon - 1}.")

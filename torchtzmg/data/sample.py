@@ -207,6 +207,8 @@ def _refuse_hidden_clock(sample: Sample) -> None:
     else:
         late, early = logs.obs[ends], logs.obs[~at_limit]
         shown = ((late.min(0) > early.max(0)) | (late.max(0) < early.min(0))).any()
+        categories = np.flatnonzero(logs.schema.categorical)
+        shown |= any(not np.isin(late[:, column], early[:, column]).any() for column in categories)
         hidden = not shown and (all_at_limit or ends.sum() >= 20)
     if hidden:
         raise InputError(

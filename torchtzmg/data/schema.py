@@ -158,7 +158,9 @@ def legal_lists(sheet: Sheet, column: str) -> tuple[list[list[Label]], np.ndarra
             problem = f'{cell!r} is not a list of actions. Write 0 1 2, or ["left", "right"].'
             raise RowError(int(np.argmax(list_of == index)), column, problem) from None
         if any(isinstance(item, bool) for item in items) or len(set(map(str, items))) < len(items):
-            problem = f"{cell!r} looks like a mask. List the legal actions themselves."
+            problem = (
+                f"{cell!r} repeats a word. List the legal actions, not a mask; as a JSON array if they hold spaces."
+            )
             raise RowError(int(np.argmax(list_of == index)), column, problem)
         lists.append([as_label(item) for item in items if item != ""])
     return lists, list_of

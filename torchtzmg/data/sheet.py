@@ -36,6 +36,23 @@ def refuse_first(bad: np.ndarray | pl.Series, column: str, problem: str, values:
         raise RowError(row, column, problem)
 
 
+def _unpacked(column: pl.Series) -> list[pl.Series]:
+    """An observation or action that holds an array in each cell as `name_0`, `name_1`, ...; a duration as seconds."""
+    if column.dtype == pl.Duration:
+        return [column.dt.total_microseconds() / 1e6]
+    if column.dtype not in (pl.List, pl.Array) or not column.name.startswith(("obs", "next_obs", "action_1")):
+        return [column]
+    lists = column.arr.to_list() if column.dtype == pl.Array else column
+    lengths = lists.list.len()
+    width = int(lengths.fill_null(0).to_numpy().max())
+    check_limit(width, MAX_COLUMNS, f"values in a cell of {column.name}")
+    refuse_first(
+        (lengths != width).fill_null(False), column.name, f"holds {{}} values where others hold {width}.", lengths
+    )
+    parts = (lists.list.get(index, null_on_oob=True).alias(f"{column.name}_{index}") for index in range(width))
+    return [piece for part in parts for piece in _unpacked(part)]
+
+
 @dataclass(frozen=True)
 class Sheet:
     frame: pl.DataFrame
@@ -69,8 +86,11 @@ class Sheet:
                     f"{self.source}: columns {headers[name]!r} and {header!r} are both {name}. Rename one."
                 )
             headers[name] = header
-        frame = pl.DataFrame({name: self._columns[header] for name, header in headers.items()})
-        return replace(self, frame=frame, headers=headers)
+        named = replace(
+            self, frame=pl.DataFrame({name: self._columns[header] for name, header in headers.items()}), headers=headers
+        )
+        with named.locating():
+            return replace(named, frame=pl.DataFrame([part for column in named.frame for part in _unpacked(column)]))
 
     def take(self, rows: np.ndarray) -> "Sheet":
         lines = rows + 1 if self.lines is None else self.lines[rows]

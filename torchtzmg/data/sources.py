@@ -25,6 +25,8 @@ _SUFFIXES = (*_SEPARATORS, ".parquet", *_JSON_LINES, ".npz")
 
 def open_sheet(source: Any, columns: Mapping[str, str] | None = None) -> Sheet:
     """Any supported source, under our column names."""
+    if isinstance(source, Sheet):
+        return source
     if isinstance(source, str | os.PathLike):
         with reading(source):
             sheet = _read_path(Path(source).expanduser(), columns or {})
@@ -128,7 +130,7 @@ def frame_from_arrays(arrays: Mapping[Any, Any]) -> pl.DataFrame:
             continue
         array = values.to_numpy(dtype=object, na_value=None) if _is_pandas_object(values) else np.asarray(values)
         if array.ndim == 1:
-            columns[name] = pl.Series(array.tolist(), strict=False) if array.dtype == object else pl.Series(array)
+            columns[name] = _from_objects(array) if array.dtype == object else pl.Series(array)
         elif "legal" in name.lower() and array.ndim == 2:
             columns[name] = mask_lists(array.astype(bool), range(array.shape[1]))
         elif array.ndim > 1:
@@ -139,6 +141,11 @@ def frame_from_arrays(arrays: Mapping[Any, Any]) -> pl.DataFrame:
         lengths = {len(column): name for name, column in columns.items()}
         raise InputError(f"Columns differ in length: {', '.join(f'{name} has {n}' for n, name in lengths.items())}.")
     return pl.DataFrame(columns)
+
+
+def _from_objects(array: np.ndarray) -> pl.Series:
+    column = pl.Series(array.tolist(), strict=False)
+    return pl.Series(array.astype(str)) if column.dtype == pl.Object else column  # such as the bins of pandas.cut
 
 
 def _is_pandas_object(values: Any) -> bool:

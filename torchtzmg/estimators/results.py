@@ -21,6 +21,7 @@ class Estimate:
     reliable: bool = True
     warnings: tuple[str, ...] = ()
     scores: np.ndarray = field(default_factory=lambda: np.zeros(0), repr=False)  # per episode
+    least_margin: float = field(default=0.0, repr=False)  # for events too rare to have shown up
 
     def to_json(self) -> dict[str, Any]:
         return {item.name: getattr(self, item.name) for item in fields(self) if item.repr}
@@ -39,7 +40,16 @@ class Estimate:
         if not len(self.scores) or len(self.scores) != len(other.scores):
             raise InputError("A paired difference needs per-episode scores from the same episodes. Use compare.")
         scores, difference = self.scores - other.scores, self.estimate - other.estimate
-        centre, margin = float(scores.mean()), half_width(scores, self.guessed_variance + other.guessed_variance)
+        # Pairing cancels as much of a rare event as it does of the noise that was seen.
+        alone, floor = (
+            max(standard_error(self.scores), standard_error(other.scores)),
+            max(self.least_margin, other.least_margin),
+        )
+        floor *= min(1.0, standard_error(scores) / alone) if alone > 1e-6 * floor else 1.0
+        centre, margin = (
+            float(scores.mean()),
+            max(floor, half_width(scores, self.guessed_variance + other.guessed_variance)),
+        )
         return Estimate(
             difference,
             min(centre - margin, difference),
@@ -50,6 +60,7 @@ class Estimate:
             self.reliable and other.reliable,
             tuple(dict.fromkeys(self.warnings + other.warnings)),
             scores,
+            floor,
         )
 
 
@@ -111,7 +122,8 @@ def pooled(parts: Sequence[Estimate]) -> Estimate:
     estimate = mean(part.estimate for part in parts)
     # Each shard's own stretch toward its estimate is noise, so only the pooled estimate is reached for.
     unsampled = mean(part.guessed_variance for part in parts)
-    margin = half_width(scores, unsampled / len(parts))
+    floor = mean(part.least_margin for part in parts) / len(parts)
+    margin = max(floor, half_width(scores, unsampled / len(parts)))
     flawed = [part for part in parts if not part.reliable]
     return Estimate(
         estimate,
@@ -125,4 +137,5 @@ def pooled(parts: Sequence[Estimate]) -> Estimate:
             f"In {len(flawed)} of {len(parts)} shards. {warning}" for part in flawed[:1] for warning in part.warnings
         ),
         scores,
+        floor,
     )

@@ -48,7 +48,8 @@ def estimate_value(fitted: Fitted, estimator: Estimator, config: EvaluateConfig,
         centres.append(float(scored("dr").scores.mean()))  # IS has nothing to correct fitted probabilities; DR has
     guessed = found.variance if estimator != "is" else 0.0
     # The rule of three: n episodes cannot rule out a surprise that comes 3 times in n, however alike they look.
-    margin = max(half_width(judge.scores, guessed), 3 * np.ptp(np.append(sample.logs.reward, 0.0)) / max(size, 3))
+    floor = float(3 * np.ptp(np.append(sample.logs.reward, 0.0)) / max(size, 3))
+    margin = max(half_width(judge.scores, guessed), floor)
     low, high = float(min(centres) - margin), float(max(centres) + margin)
     least, most = sample.value_range
     if least == most:
@@ -66,6 +67,7 @@ def estimate_value(fitted: Fitted, estimator: Estimator, config: EvaluateConfig,
         not problems,
         tuple(problems),
         judge.scores,
+        floor,
     )
 
 

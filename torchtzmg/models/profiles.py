@@ -107,6 +107,10 @@ class Profile(ABC):
         for name in self.schema.names:
             if name not in states.schema.names:
                 raise InputError(f"The profile reads {name}, but {source} has only {states.schema.names}.")
+        if self.horizon and states.step is None:
+            raise InputError(
+                f"The profile depends on the step, so {source} must be taken with --horizon {self.horizon}."
+            )
         legal = states.masks and [
             _reordered(states.masks[p], states.schema.actions[p], self.schema.actions[p]) for p in (0, 1)
         ]
