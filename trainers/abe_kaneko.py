@@ -57,7 +57,8 @@ def exploitability_errors(game: str, nash: tz.Profile, games: int, seed: int, ef
     logging, target = (tz.blend(game, nash, rock_and_paper, weights) for weights in ((0.7, 0.7), (0.9, 0.5)))
     logs = tz.collect(game, games, logging, seed=seed)
     found = tz.exploitability(logs, target, "all", gamma=1, plug_in=True, seed=seed, effort=effort)
-    return [each.estimate - tz.score(game, target).exploitability for each in found.values()]
+    default = tz.exploitability(logs, target, gamma=1, seed=seed, effort=effort)["drl"]
+    return [each.estimate - tz.score(game, target).exploitability for each in (*found.values(), default)]
 
 
 def learned_exploitability(game: str, nash: tz.Profile, seed: int, **budget: Any) -> list[float]:
@@ -93,7 +94,7 @@ def main(trials: int = 10, first_seed: int = 1000, jobs: int = 2, quick: bool = 
     def over_seeds(trial: Callable[..., Any], *before: Any, **after: Any) -> np.ndarray:
         return np.array(Parallel(1 if quick else jobs)(delayed(trial)(*before, seed, **after) for seed in seeds))
 
-    steps = {"rbrps1": 20_000, "rbrps2": 20_000, "soccer": 5_000 if quick else 1_000_000}
+    steps = {"rbrps1": 20_000, "rbrps2": 20_000, "soccer": 5_000 if quick else 6_000_000}
     nash = {game: learn_minimax_q(tz.make_game(game), count) for game, count in steps.items()}
     print(
         "Exploitability of minimax-Q's profiles:",
@@ -103,10 +104,12 @@ def main(trials: int = 10, first_seed: int = 1000, jobs: int = 2, quick: bool = 
         rows = {}
         for games, paper in list(published.items())[: 1 if quick else None]:
             errors = over_seeds(exploitability_errors, game, nash[game], games, effort=budget["effort"])
+            *ours, default = np.sqrt((errors**2).mean(0))
             rows[games] = [
-                f"{ours:.2g} ({theirs:g})" for ours, theirs in zip(np.sqrt((errors**2).mean(0)), paper, strict=True)
+                *(f"{own:.2g} ({theirs:g})" for own, theirs in zip(ours, paper, strict=True)),
+                f"{default:.2g}",
             ]
-        table(f"Table {number}: RMSE of exploitability in {game} (published)", ESTIMATORS, rows)
+        table(f"Table {number}: RMSE of exploitability in {game} (published)", [*ESTIMATORS, "our default"], rows)
     rows = {
         g: beside(over_seeds(learned_exploitability, g, nash[g], **budget), p)
         for g, p in PUBLISHED_EXPLOITABILITY.items()

@@ -42,7 +42,7 @@ class Features:
         encoded = Encoder.fit(sample.states).encode(sample.states).flatten(1).numpy()
         parts = [np.ones((len(encoded), 1)), encoded]
         if kernel:
-            count = int(np.clip(1.5 * np.sqrt(len(sample.state)), 8, max(8, _MOST_PRODUCTS // self.taken.shape[1])))
+            count = int(np.clip(3 * np.sqrt(len(sample.state)), 8, max(8, _MOST_PRODUCTS // self.taken.shape[1])))
             parts.append(kernel_features(encoded[sample.state], count, rng)(encoded))
         self.states = np.hstack(parts, dtype=np.float32)
 

@@ -11,6 +11,7 @@ from torchtzmg.config import FitConfig, PolicyKind
 from torchtzmg.data.sample import Sample
 from torchtzmg.data.schema import Pair
 from torchtzmg.errors import InputError
+from torchtzmg.exact.matrix_games import solve_matrix_games
 from torchtzmg.models.encoding import Encoder
 from torchtzmg.models.learned import LearnedProfile, PolicyModule, masked_softmax, mixed
 from torchtzmg.models.networks import Factory, pick_device, seeded
@@ -67,6 +68,15 @@ class PolicyClass:
 
     def over_choices(self, games: np.ndarray) -> np.ndarray:
         return games if self.basis is None else self.basis[0] @ games @ self.basis[1].transpose(0, 2, 1)
+
+    def safest(self, games: np.ndarray) -> Pair:
+        """For mixtures: the weights that concede least to a rival who may play any action."""
+        if self.basis is None:
+            raise TypeError("Only a mixture has components to weigh.")
+        actions = self._sample.states.legal
+        first = solve_matrix_games(self.basis[0] @ games, (self.legal[0], actions[1])).row
+        second = solve_matrix_games(games @ self.basis[1].transpose(0, 2, 1), (actions[0], self.legal[1])).column
+        return first + 1e-3, second + 1e-3
 
     def uniform(self) -> Pair:
         first, second = (legal / legal.sum(1, keepdims=True) for legal in self.legal)

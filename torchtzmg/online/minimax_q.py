@@ -11,9 +11,12 @@ from torchtzmg.models.profiles import sample_rows
 
 
 def learn_minimax_q(
-    game: Game, steps: int = 1_000_000, explore: float = 0.2, seed: int = 0, at_once: int = 1000
+    game: Game, steps: int = 3_000_000, explore: float = 0.5, seed: int = 0, at_once: int = 1000
 ) -> TableProfile:
-    """Both players share one table and play `at_once` games side by side. The rate decays from 1 to 0.01."""
+    """Both players share one table and play `at_once` games side by side. The rate decays from 1 to 0.01.
+
+    Littman explores 20% of the time. From a table of zeros that seldom finds a distant goal, so the default is higher.
+    """
     rng, states = np.random.default_rng(seed), game.tabulated.states
     keys, q, obs = row_keys(states.obs), np.zeros(states.legal_pairs.shape), game.reset(at_once, rng)
     for done in range(0, steps, at_once):

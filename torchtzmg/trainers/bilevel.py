@@ -223,7 +223,9 @@ class ContinuousBilevel(Bilevel):
         features = self._features.of_controls(drawn.clip(*self._policy.bounds))
         solved = self._critics[0].solve(Play(features.mean(1)), LOWER)
         q = np.einsum("sk,smk->sm", solved.q, features)
-        weights = softmax(self._moves(q, np.full(1, 1 / _ACTION_DRAWS)), axis=1)[..., None]
+        # A Gaussian narrows only as fast as the steps add up, so they grow with the logs or regret would level off.
+        boost = max(1.0, (len(sample.state) / 250) ** 0.5)
+        weights = softmax(self._moves(boost * q, np.full(1, 1 / _ACTION_DRAWS)), axis=1)[..., None]
         moved = (weights * drawn).sum(1)
         self._fit(np.arange(len(mean)), moved, (weights * (drawn - moved[:, None]) ** 2).sum(1), 80)
         change = float(np.mean(np.abs(moved - mean) / self._policy.reach))

@@ -18,6 +18,8 @@ from torchtzmg.objectives.score import score
 from torchtzmg.objectives.stage_games import StageGames, pull_toward_clone
 from torchtzmg.trainers.base import Metrics, Trainer
 
+_TIE_BREAK = 0.005  # of a stage game's range
+
 
 class MinimaxTrainer(Trainer):
     usual_rounds = 40
@@ -56,15 +58,11 @@ class MinimaxTrainer(Trainer):
             self._search_weights(self._search)
         else:
             exact, pull = self._class.remembers, self.config.caution * pull_toward_clone(fitted)
-            games = self._class.over_choices(self._games(fitted))
-            targets = mirror_steps(
-                games,
-                logits,
-                self._anchors,
-                self._class.legal,
-                pull,
-                25 if exact else 5,
-            )
+            games, anchors = self._games(fitted), self._anchors
+            if self._class.basis is not None:  # a narrow class often has many max-mins: lean to the safest
+                anchors, pull = self._class.safest(games), pull + _TIE_BREAK * np.ptp(games, axis=(1, 2))
+            games = self._class.over_choices(games)
+            targets = mirror_steps(games, logits, anchors, self._class.legal, pull, 25 if exact else 5)
             pace = min(1, 2.05 - 2 * (self.round + 1) / self.rounds)
             self._class.fit(targets, fitted.visits.mean(0), 25 if exact else 80, pace)
         return self._metrics(fitted) | policy_metrics(
