@@ -41,8 +41,10 @@ class FeatureCritic(ExactCritic):
             lambda rows: torch.stack([torch.ones_like(self._reward[rows]), self._reward[rows]], 1)
         ).T
         # Off-policy, A can be nearly singular. The ridge is some rows' worth of belief that q is the logged players'.
+        # Only bootstrapping causes that, so rows that end need none.
+        onward = float(np.mean(sample.next_state[self._rows] >= 0))
         self._ridge = (
-            (3 * len(self._rows) ** 0.5 if steadied else 0.01)
+            (0.01 + steadied * onward * 3 * len(self._rows) ** 0.5)
             / len(self._rows)
             * torch.eye(len(self._gram), device=device, dtype=torch.float64)
         )

@@ -9,6 +9,8 @@ from torchtzmg.data.sample import Sample
 from torchtzmg.models.encoding import Encoder
 
 _MOST_PRODUCTS = 640
+_ROWS_PER_WEIGHT = 8
+_FEW_INPUTS = 8
 
 
 def silverman_bandwidth(points: int, dimensions: int) -> float:
@@ -41,14 +43,22 @@ class Features:
             self.taken = self.of_controls(controls)
         encoded = Encoder.fit(sample.states).encode(sample.states).flatten(1).numpy()
         parts = [np.ones((len(encoded), 1)), encoded]
+        if controls is not None and sample.ended.all() and encoded.shape[1] <= _FEW_INPUTS:
+            # Logged actions follow the state, so without these the action's square would stand in for the state's.
+            # Under bootstrapping they extrapolate too wildly, so they are for one-step problems only.
+            parts = [_quadratic(encoded)]
         if kernel:
-            count = int(np.clip(3 * np.sqrt(len(sample.state)), 8, max(8, _MOST_PRODUCTS // self.taken.shape[1])))
+            rows, width = len(sample.state), self.taken.shape[1]
+            count = max(4, int(min(3 * np.sqrt(rows), min(_MOST_PRODUCTS, rows / _ROWS_PER_WEIGHT) / width)))
             parts.append(kernel_features(encoded[sample.state], count, rng)(encoded))
         self.states = np.hstack(parts, dtype=np.float32)
 
     def of_controls(self, controls: np.ndarray) -> np.ndarray:
         """A quadratic in the action, `[..., k]`."""
-        scaled = (controls - self._centre) / self._spread
-        left, right = np.triu_indices(scaled.shape[-1])
-        parts = [np.ones_like(scaled[..., :1]), scaled, scaled[..., left] * scaled[..., right]]
-        return np.concatenate(parts, axis=-1, dtype=np.float32)
+        return _quadratic((controls - self._centre) / self._spread)
+
+
+def _quadratic(values: np.ndarray) -> np.ndarray:
+    left, right = np.triu_indices(values.shape[-1])
+    parts = [np.ones_like(values[..., :1]), values, values[..., left] * values[..., right]]
+    return np.concatenate(parts, axis=-1, dtype=np.float32)

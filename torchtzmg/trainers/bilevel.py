@@ -214,7 +214,13 @@ class ContinuousBilevel(Bilevel):
     def _step(self) -> Metrics:
         sample = self.sample
         if self.round == 0:
-            self._fit(sample.state, self._logged, np.zeros_like(self._logged), 500, anneal=True)
+            self._fit(
+                sample.state,
+                self._logged,
+                np.zeros_like(self._logged),
+                int(np.clip(len(sample.state) / 3, 80, 500)),
+                anneal=True,
+            )
         half = torch.randn(len(sample.states), _ACTION_DRAWS // 2, self._logged.shape[1]).double()
         # Draws with exactly the policy's mean and spread, so that only q moves it.
         noise = (torch.cat([half, -half], dim=1) / (half**2).mean(1, keepdim=True).sqrt()).numpy()
@@ -223,8 +229,9 @@ class ContinuousBilevel(Bilevel):
         features = self._features.of_controls(drawn.clip(*self._policy.bounds))
         solved = self._critics[0].solve(Play(features.mean(1)), LOWER)
         q = np.einsum("sk,smk->sm", solved.q, features)
-        # A Gaussian narrows only as fast as the steps add up, so they grow with the logs or regret would level off.
-        boost = max(1.0, (len(sample.state) / 250) ** 0.5)
+        # A Gaussian narrows only as fast as the steps add up. In one-step problems, where long steps cannot unsettle
+        # q, they grow with the logs, or regret would level off.
+        boost = max(1.0, sample.ended.all() * (len(sample.state) / 250) ** 0.5)
         weights = softmax(self._moves(boost * q, np.full(1, 1 / _ACTION_DRAWS)), axis=1)[..., None]
         moved = (weights * drawn).sum(1)
         self._fit(np.arange(len(mean)), moved, (weights * (drawn - moved[:, None]) ** 2).sum(1), 80)
