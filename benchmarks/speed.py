@@ -1,6 +1,7 @@
 """Our time beside each peer's, on one thread. Run it on an otherwise idle machine."""
 
 import random
+import sys
 import tempfile
 import timeit
 from collections.abc import Callable
@@ -98,8 +99,10 @@ def matrix_games() -> None:
 
 
 def soccer() -> None:
+    """OpenSpiel's solver needs cvxpy and ecos."""
     from open_spiel.python.algorithms.value_iteration import value_iteration
 
+    sys.setrecursionlimit(20_000)  # it lists the states depth first
     theirs = pyspiel.load_game("markov_soccer")
     table = tz.make_game("markov_soccer").tabulated.table(1.0)[1]
     ours = seconds(lambda: table.equilibrium(1e-3), repeat=3)

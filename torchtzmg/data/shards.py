@@ -116,35 +116,35 @@ def stream_logs(
         raise InputError(
             f"Streaming needs Parquet files and a positive shard size; {source} has {len(files)} such files."
         )
-    scratch, schema, pieces = (
-        Path(tempfile.mkdtemp(prefix="torchtzmg-")),
-        None,
-        dict[int, list[tuple[Path, int, int]]](),
-    )
+    scratch, schema = Path(tempfile.mkdtemp(prefix="torchtzmg-")), None
+    pieces: dict[int, list[int]] = {}  # each shard's file is a run of Arrow tables of these sizes
 
-    def load(schema: Schema, parts: list[tuple[Path, int, int]]) -> Logs:
-        frame = pl.concat([pl.scan_ipc(path).slice(*rows) for path, *rows in parts], how="diagonal_relaxed").collect()
+    def load(schema: Schema, index: int) -> Logs:
+        with (scratch / str(index)).open("rb") as file:
+            frame = pl.concat(
+                [pl.read_ipc(file.read(size)) for size in pieces[index]], how="diagonal_relaxed"
+            ).rechunk()
         sheet = Sheet(frame.drop(_FILE, _ROW), str(source), frame[_ROW].to_numpy(), files=frame[_FILE])
         return logs_from_sheet(sheet, schema, ends)
 
     weakref.finalize(load, shutil.rmtree, scratch, ignore_errors=True)
     with reading(source):
         count = max(1, -(-sum(map(_rows_in, files)) // shard_rows))
-        for number, sheet in enumerate(_sheets(files, columns)):
+        for sheet in _sheets(files, columns):
             with sheet.locating():
                 found = infer_schema(sheet, categorical, actions)
                 shard = id_keys(episode_ids(sheet)) % count
             schema = found if schema is None else _merged(schema, found, sheet.source)
-            path, order = scratch / f"{number}.arrow", np.argsort(shard, kind="stable")
-            located = sheet.frame.with_columns(
-                pl.lit(sheet.source, pl.Categorical).alias(_FILE), pl.Series(_ROW, sheet.lines)
-            )
-            located[order].write_ipc(path)
-            for index, start, rows in zip(*np.unique(shard[order], return_index=True, return_counts=True), strict=True):
-                pieces.setdefault(int(index), []).append((path, int(start), int(rows)))
+            places = pl.lit(sheet.source, pl.Categorical).alias(_FILE), pl.Series(_ROW, sheet.lines)
+            located = sheet.frame.with_columns(*places)[np.argsort(shard, kind="stable")]
+            indices, rows = np.unique(shard, return_counts=True)
+            for index, end, length in zip(indices.tolist(), rows.cumsum().tolist(), rows.tolist(), strict=True):
+                with (scratch / str(index)).open("ab") as file:
+                    piece = located[end - length : end].write_ipc(None).getvalue()
+                    pieces.setdefault(index, []).append(file.write(piece))
     if schema is None:
         raise InputError(f"{source} is empty.")
-    return Shards(schema, [partial(load, schema, pieces[index]) for index in sorted(pieces)])
+    return Shards(schema, [partial(load, schema, index) for index in sorted(pieces)])
 
 
 def _files(path: Path) -> list[Path]:
