@@ -39,7 +39,7 @@ class Learning(Trials):
 
     cases: tuple[str, ...] = tuple(CASES)
     trials: int = 5
-    plot: Path = Path("learning.png")
+    plot: Path = Path(__file__).parents[1] / "docs" / "learning.png"
     extras: bool = True
     """Also train without the probability columns, and on 16,000 soccer games."""
 
