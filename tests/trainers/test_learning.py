@@ -55,7 +55,7 @@ def test_every_estimator_with_every_policy_class(estimator, kind):
         {"method": "bilevel", "q_class": "table"},
         {"method": "bilevel", "q_class": "linear"},
     ],
-    ids=str,
+    ids=lambda settings: "-".join(getattr(value, "__name__", str(value)) for value in settings.values()),
 )
 def test_a_game_of_several_steps(small_logs, settings):
     run = train(small_logs, 0.6, **(FULL | settings))
