@@ -66,6 +66,18 @@ class PolicyClass:
             return mixed(logits, self.basis)
         return masked_softmax(logits[0], self.legal[0]), masked_softmax(logits[1], self.legal[1])
 
+    def damped(self, old: Pair, new: Pair, round_index: int) -> Pair:
+        """Logits part of the way from old to new, and less each round.
+
+        Where the stage games swing with the policies, whole steps toward their solutions would circle.
+        """
+        share = 2 / (round_index + 2)
+        first, second = (
+            log_policy((1 - share) * masked_softmax(before, legal) + share * masked_softmax(after, legal))
+            for before, after, legal in zip(old, new, self.legal, strict=True)
+        )
+        return first, second
+
     def over_choices(self, games: np.ndarray) -> np.ndarray:
         return games if self.basis is None else self.basis[0] @ games @ self.basis[1].transpose(0, 2, 1)
 

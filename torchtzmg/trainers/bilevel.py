@@ -155,13 +155,9 @@ class DiscreteBilevel(Bilevel):
             else:
                 pull = self._pull(policies)
                 steps = max(1, round(self.config.zeta * (25 if self._class.remembers else 5)))
-                moved = self._class.policies(mirror_steps(q, duel, self._clone, self._class.legal, pull, steps))
-                # The penalty depends on the policies, so whole steps toward each stage solution would circle.
-                share = 2 / (self.round + 2)
-                blended = [
-                    log_policy((1 - share) * old + share * new) for old, new in zip(policies, moved, strict=True)
-                ]
-                targets[player], self._rivals[player] = blended[player], blended[1 - player]
+                moved = mirror_steps(q, duel, self._clone, self._class.legal, pull, steps)
+                moved = self._class.damped(duel, moved, self.round)
+                targets[player], self._rivals[player] = moved[player], moved[1 - player]
         self._class.fit((targets[0], targets[1]), steps=50, pace=self._pace)
         return metrics | policy_metrics(before, self._class.policies(self._class.logits()), self.sample.state_counts)
 

@@ -14,7 +14,7 @@ from torchtzmg.nuisances.bundle import Fitted, Nuisances
 from torchtzmg.objectives.mirror import log_policy, mirror_steps
 from torchtzmg.objectives.mixture_search import MixtureSearch, corners_and_centre
 from torchtzmg.objectives.policy_class import Components, PolicyClass
-from torchtzmg.objectives.score import score
+from torchtzmg.objectives.score import CUMULATIVE, score
 from torchtzmg.objectives.stage_games import StageGames, pull_toward_clone
 from torchtzmg.trainers.base import Metrics, Trainer
 
@@ -63,6 +63,8 @@ class MinimaxTrainer(Trainer):
                 anchors, pull = self._class.safest(games), pull + _TIE_BREAK * np.ptp(games, axis=(1, 2))
             games = self._class.over_choices(games)
             targets = mirror_steps(games, logits, anchors, self._class.legal, pull, 25 if exact else 5)
+            if self.config.estimator in CUMULATIVE:
+                targets = self._class.damped(logits, targets, self.round)
             pace = min(1, 2.05 - 2 * (self.round + 1) / self.rounds)
             self._class.fit(targets, fitted.visits.mean(0), 25 if exact else 80, pace)
         return self._metrics(fitted) | policy_metrics(
