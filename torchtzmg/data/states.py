@@ -34,6 +34,11 @@ def find_keys(keys: np.ndarray, among: np.ndarray) -> np.ndarray:
     return np.where(among[nearest] == keys, nearest, -1)
 
 
+def uniform_over(masks: Pair) -> Pair:
+    first, second = (mask / mask.sum(1, keepdims=True) for mask in masks)
+    return first, second
+
+
 @dataclass(frozen=True, eq=False)
 class States:
     schema: Schema
@@ -71,8 +76,7 @@ class States:
         return self[first], which
 
     def uniform(self) -> Pair:
-        first, second = (legal / legal.sum(1, keepdims=True) for legal in self.legal)
-        return first, second
+        return uniform_over(self.legal)
 
     def columns(self) -> dict[str, pl.Series]:
         return self.schema.obs_columns(self.obs) | ({} if self.step is None else {"step": pl.Series(self.step)})

@@ -10,6 +10,7 @@ from torch import Tensor
 from torchtzmg.config import FitConfig, PolicyKind
 from torchtzmg.data.sample import Sample
 from torchtzmg.data.schema import Pair
+from torchtzmg.data.states import uniform_over
 from torchtzmg.errors import InputError
 from torchtzmg.exact.matrix_games import solve_matrix_games
 from torchtzmg.models.encoding import Encoder
@@ -91,8 +92,7 @@ class PolicyClass:
         return first + 1e-3, second + 1e-3
 
     def uniform(self) -> Pair:
-        first, second = (legal / legal.sum(1, keepdims=True) for legal in self.legal)
-        return first, second
+        return uniform_over(self.legal)
 
     def fit_policies(self, policies: Pair, steps: int = 1000) -> None:
         self.fit((log_policy(policies[0]), log_policy(policies[1])), steps=steps, anneal=True)
