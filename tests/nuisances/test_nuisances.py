@@ -66,3 +66,11 @@ def test_the_model_beats_tables_where_cells_are_untried(soccer_logs):
     fitted = {kind: fit_nuisances(sample, FitConfig(nuisances=kind)) for kind in ("model", "tabular")}
     assert fitted["model"].dynamics.held_out_loss < 0.2 * fitted["tabular"].dynamics.held_out_loss
     assert score(fitted["model"].follow(sample.states.uniform()), "dm").scores.mean() == pytest.approx(truth, abs=0.02)
+
+
+def test_a_single_sweep_does_not_clear_a_failure_to_converge():
+    sample = make_sample(tz.collect(SMALL, 20), 0.5)
+    ratio = fit_nuisances(sample, FitConfig(nuisances="network", effort=0.1)).ratio
+    ratio.settled = False
+    ratio.follow(tuple(policy[None] for policy in sample.states.uniform()), final=False)
+    assert not ratio.settled

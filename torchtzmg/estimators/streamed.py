@@ -69,12 +69,13 @@ def _from_the_first(
         for profile in profiles:
             fitted = first.follow(profile.on(first.sample.states), final=True)
             estimate_values(fitted, estimators, config)
-            converged.append((deepcopy(first.state_dict()), first.q.settled, first.ratio.settled))
+            converged.append((deepcopy(first.state_dict()), (first.q.settled, first.ratio.settled)))
     found = {}
     for index in workers.my_share(len(shards)):
         with seeded(config.seed, 5, index):
             nuisances, estimates = carried_over(first, shards[index], config, networks), []
-            for profile, (state, nuisances.q.settled, nuisances.ratio.settled) in zip(profiles, converged, strict=True):
+            for profile, (state, settled) in zip(profiles, converged, strict=True):
+                nuisances.q.settled, nuisances.ratio.settled = settled
                 nuisances.load_state_dict(state)
                 estimates.append(
                     estimate_values(nuisances.follow(profile.on(nuisances.sample.states)), estimators, config)

@@ -70,7 +70,8 @@ class NetworkRatio(Follower):
         for sweep in range(sweeps):
             self._sweep(self._weights(eta), 3e-3 * min(1, 2 - 2 * sweep / sweeps), stop_early=final)
             history.append(self._weights(eta)[sample.fold, np.arange(len(sample.fold))] if sweep >= sweeps - 2 else 0)
-        self.settled = not final or np.abs(history[-1] - history[-2]).sum() < 0.1 * np.sum(history[-1])
+        if final:
+            self.settled = np.abs(history[-1] - history[-2]).sum() < 0.1 * np.sum(history[-1])
         return np.asarray(history[-1])
 
     def _sweep(self, weights: np.ndarray, rate: float, stop_early: bool) -> None:
