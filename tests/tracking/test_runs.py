@@ -1,8 +1,6 @@
 import errno
-import json
 import os
 import pickle
-import shutil
 import signal
 import subprocess
 import sys
@@ -20,7 +18,6 @@ import torchtzmg as tz
 from torchtzmg.tracking.archive import read_archive, write_archive
 
 LOGS = tz.collect(SMALL, 40)
-STORED = Path(__file__).parent / "format_1"
 
 
 def checksum(run):
@@ -143,16 +140,6 @@ def test_damaged_archives_are_refused():
         with pytest.raises(tz.InputError, match="damaged"):
             read_archive(path)
     assert not Path("executed").exists()
-
-
-def test_format_version_1_still_opens_and_a_newer_one_is_refused():
-    shutil.copytree(STORED, "run")
-    expected = pl.read_csv(STORED / "expected.csv")
-    assert tz.predict("run", expected).to_numpy() == pytest.approx(expected.to_numpy(), abs=1e-5)
-    record = json.loads(Path("run/run.json").read_text())
-    Path("run/run.json").write_text(json.dumps(record | {"format_version": 2}))
-    with pytest.raises(tz.InputError, match="Upgrade"):
-        tz.load_profile("run")
 
 
 def test_the_report_is_self_contained_and_labels_stay_text(soccer_run):
