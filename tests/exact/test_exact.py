@@ -1,5 +1,8 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
+from scipy import sparse
 from scipy.optimize import linprog
 from support import SKEWED
 
@@ -7,6 +10,7 @@ import torchtzmg as tz
 from torchtzmg.envs.scoring import value_error_bound
 from torchtzmg.exact import matrix_games
 from torchtzmg.exact.matrix_games import solve_matrix_games
+from torchtzmg.exact.tables import Table, Views
 from torchtzmg.models.profiles import UniformProfile
 
 
@@ -85,3 +89,31 @@ def test_the_efficiency_bound_on_policy_is_the_noise_of_chance():
     uniform, spread = UniformProfile(game.schema), game.tabulated.reward.std()
     assert value_error_bound(game, uniform, uniform, 0.5, horizon=2) == pytest.approx(spread * np.sqrt(1 + 0.25))
     assert value_error_bound(game, uniform, uniform, 0.5) == pytest.approx(spread * 2 / np.sqrt(game.max_steps))
+
+
+def test_dribble_matches_its_separate_solution():
+    game = tz.make_game("dribble")
+    assert tz.score(game, "uniform").exploitability == pytest.approx(0.593985, abs=2e-6)
+    best = tz.score(game, "equilibrium")
+    assert (best.value, best.exploitability) == pytest.approx((0.1310, 0), abs=1e-4)
+
+
+@pytest.mark.parametrize("name", ["sumo", "raid"])
+def test_play_on_blurred_states_agrees_with_the_tables(name):
+    def wary(obs):
+        """It reads the blur too."""
+        leans = (obs[:, 0] % 0.05 < 0.02)[:, None]
+        return [np.where(leans, np.eye(n)[2], 1 / n) for n in game.schema.n_actions]
+
+    game = tz.make_game(name)
+    returns = tz.collect(game, 8000, wary).returns(game.gamma)
+    assert returns.mean() == pytest.approx(tz.score(game, wary).value, abs=4 * returns.std() / 8000**0.5)
+
+
+def test_a_best_response_sees_the_view():
+    """In matching pennies, a rival whose coin shows in the view loses every time, though it is fair on average."""
+    legal = np.ones((1, 2), dtype=bool)
+    pennies = Table(sparse.csr_array((4, 1)), np.array([[[1.0, -1], [-1, 1]]]), np.ones(1), (legal, legal), 1.0)
+    seen = replace(pennies, views=Views(np.zeros(2, dtype=int), np.ones(2)))
+    assert seen.best_response(np.eye(2), 0)[0] == 1
+    assert seen.value((np.eye(2), np.eye(2))) == 1

@@ -18,5 +18,8 @@ for _id, _settings in {
     "MatrixGame": {"name": "matrix", "payoffs": [[1, -1], [-1, 1]]},
     "Pursuit": {"name": "pursuit"},
     "RandomGame": {"name": "random"},
+    "Dribble": {"name": "dribble"},
+    "Sumo": {"name": "sumo"},
+    "Raid": {"name": "raid"},
 }.items():
     gymnasium.register(f"torchtzmg/{_id}-v0", "torchtzmg.envs.gym_env:named_env", kwargs=dict(_settings))  # type: ignore[call-overload]

@@ -11,7 +11,7 @@ from scipy import sparse
 from torchtzmg.data.schema import Pair, Schema
 from torchtzmg.data.states import States, find_keys, row_keys
 from torchtzmg.errors import InputError
-from torchtzmg.exact.tables import Table
+from torchtzmg.exact.tables import EXACT, Table
 
 MAX_EXACT_CELLS = 3_000_000  # states times action pairs
 
@@ -32,6 +32,7 @@ class Game(ABC):
     chances: int = 1  # equally likely cases of each transition
     finite: bool = True  # whether the states can be listed
     quick_to_tabulate: bool = True
+    tolerance: float = EXACT  # of exact scores, relative to the values
 
     @abstractmethod
     def starts(self) -> Pair:
@@ -58,6 +59,14 @@ class Game(ABC):
 
     def states(self, obs: np.ndarray, step: np.ndarray | None = None) -> States:
         return States(self.schema, obs, self.legal(obs), step)
+
+    def views(self, listed: States) -> list[States]:
+        """What the players may see of the listed states: equally likely versions of them all."""
+        return [listed]
+
+    def locate(self, seen: States) -> States:
+        """The listed states behind what the players see."""
+        return seen
 
     @cached_property
     def tabulated(self) -> "Tabulated":

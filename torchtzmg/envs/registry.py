@@ -7,6 +7,7 @@ from collections.abc import Callable
 from importlib.util import find_spec
 from typing import Any
 
+from torchtzmg.envs.continuous import Dribble, Raid, Sumo
 from torchtzmg.envs.game import Game
 from torchtzmg.envs.matrix import MatrixGame, Rbrps1, Rbrps2
 from torchtzmg.envs.openspiel import OpenSpielGame
@@ -22,6 +23,9 @@ GAMES: dict[str, Callable[..., Game]] = {
     "matrix": MatrixGame,
     "pursuit": Pursuit,
     "random": RandomGame,
+    "dribble": Dribble,
+    "sumo": Sumo,
+    "raid": Raid,
 }
 
 

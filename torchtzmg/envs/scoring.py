@@ -1,11 +1,14 @@
 """Exact scores of a profile in a game whose rules are known."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from torchtzmg.data.schema import Pair
+from torchtzmg.data.states import States
 from torchtzmg.envs.game import Game
 from torchtzmg.exact.efficiency import efficiency_bound
+from torchtzmg.exact.tables import Views
 from torchtzmg.models.profile_tables import TableProfile
 from torchtzmg.models.profiles import Profile
 
@@ -25,16 +28,33 @@ class Score:
 def exact_score(game: Game, profile: Profile, gamma: float, horizon: int | None = None) -> Score:
     tabulated = game.tabulated
     states, table = tabulated.table(gamma, horizon)
-    policies = profile.on(states, "the game")
-    first, second = table.best_response(policies[1], 0)[0], table.best_response(policies[0], 1)[0]
-    wins = ((tabulated.next_state < 0) & (sign * tabulated.reward > 0) for sign in (1, -1))
-    first_wins, second_wins = (tabulated.table(1.0, horizon, won)[1].value(policies) for won in wins)
-    return Score(table.value(policies), first + second, first, second, first_wins, second_wins, gamma, horizon)
+    first, second = map(np.vstack, zip(*(profile.on(seen, "the game") for seen in game.views(states)), strict=True))
+    views = Views(np.arange(len(first)) % len(states), np.ones(len(first))) if len(first) > len(states) else None
+    table = replace(table, views=views)
+    gains = [table.best_response(rival, player, game.tolerance)[0] for player, rival in enumerate((second, first))]
+
+    def win_rate(sign: int) -> float:
+        won = (tabulated.next_state < 0) & (sign * tabulated.reward > 0)
+        return replace(tabulated.table(1.0, horizon, won)[1], views=views).value((first, second), game.tolerance)
+
+    value = table.value((first, second), game.tolerance)
+    return Score(value, sum(gains), gains[0], gains[1], win_rate(1), win_rate(-1), gamma, horizon)
 
 
-def equilibrium_profile(game: Game, gamma: float, horizon: int | None = None) -> TableProfile:
+class _Located(Profile):
+    """A table of the listed states, asked at what the players see of them."""
+
+    def __init__(self, game: Game, table: TableProfile) -> None:
+        self.schema, self.horizon, self._game, self._table = game.schema, table.horizon, game, table
+
+    def at(self, states: States) -> Pair:
+        return self._table.at(self._game.locate(states))
+
+
+def equilibrium_profile(game: Game, gamma: float, horizon: int | None = None) -> Profile:
     states, table = game.tabulated.table(gamma, horizon)
-    return TableProfile(states, table.equilibrium())
+    listed = TableProfile(states, table.equilibrium(100 * game.tolerance))
+    return listed if game.locate(states) is states else _Located(game, listed)
 
 
 def value_error_bound(
@@ -43,6 +63,7 @@ def value_error_bound(
     """The efficiency bound as a standard error for one logged game. Divide by the square root of their number."""
     tabulated, gamma = game.tabulated, game.gamma if gamma is None else gamma
     states, table = tabulated.table(gamma, horizon)
+    states = game.views(states)[0]
     policies = target.on(states, "the game")
     values = table.values(policies).reshape(horizon or 1, -1)
     following = values if horizon is None else np.vstack([values[1:], np.zeros_like(values[:1])])

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -56,12 +57,37 @@ def accumulate(chain: sparse.sparray, source: np.ndarray, tolerance: float = EXA
 
 
 @dataclass(frozen=True, eq=False)
+class Views:
+    """What the players see of a table's states, where one state can look many ways."""
+
+    state: np.ndarray  # the state behind each view; every state has at least one
+    weight: np.ndarray  # how often each view comes up, beside the others of its state
+
+    @cached_property
+    def averaging(self) -> sparse.csr_array:
+        share = self.weight / np.bincount(self.state, self.weight)[self.state]
+        return sparse.csr_array((share, (self.state, np.arange(len(share)))))
+
+
+@dataclass(frozen=True, eq=False)
 class Table:
+    """With `views`, policies have a row per view. Values and Q always have a row per state."""
+
     transitions: sparse.csr_array  # [S * A1 * A2, S]; what a row lacks of 1 is the chance that the game ends
     reward: np.ndarray  # [S, A1, A2], expected
     start: np.ndarray
     legal: Pair
     gamma: float
+    views: Views | None = None
+
+    def by_view(self, per_state: np.ndarray) -> np.ndarray:
+        return per_state if self.views is None else per_state[self.views.state]
+
+    def by_state(self, per_view: np.ndarray) -> np.ndarray:
+        """The mean over each state's views."""
+        if self.views is None:
+            return per_view
+        return (self.views.averaging @ per_view.reshape(len(per_view), -1)).reshape(-1, *per_view.shape[1:])
 
     def backup(self, values: np.ndarray) -> np.ndarray:
         """Q = R + gamma P V."""
@@ -69,12 +95,13 @@ class Table:
 
     def chain(self, policies: Pair) -> sparse.csr_array:
         """Discounted state-to-state probabilities under the policies."""
-        weights = self.gamma * joint(policies).ravel()
+        weights = self.gamma * self.by_state(joint(policies)).ravel()
         starts = np.arange(0, weights.size + 1, self.reward[0].size)
         return sparse.csr_array((weights, np.arange(weights.size), starts)) @ self.transitions
 
     def values(self, policies: Pair, tolerance: float = EXACT) -> np.ndarray:
-        values = accumulate(self.chain(policies), state_values(self.reward, policies), tolerance)
+        reward = self.by_state(state_values(self.by_view(self.reward), policies))
+        values = accumulate(self.chain(policies), reward, tolerance)
         if np.abs(values).max() > 1e9 * np.abs(self.reward).max():
             raise InputError(_ENDLESS)
         return values
@@ -82,8 +109,8 @@ class Table:
     def q(self, policies: Pair, tolerance: float = EXACT) -> np.ndarray:
         return self.backup(self.values(policies, tolerance))
 
-    def value(self, policies: Pair) -> float:
-        return float(self.start @ self.values(policies))
+    def value(self, policies: Pair, tolerance: float = EXACT) -> float:
+        return float(self.start @ self.values(policies, tolerance))
 
     def visits(self, policies: Pair, tolerance: float = EXACT) -> np.ndarray:
         """Expected discounted visits to each state."""
@@ -100,13 +127,13 @@ class Table:
 
     def best_response(self, opponent: np.ndarray, player: int, tolerance: float = EXACT) -> tuple[float, np.ndarray]:
         """The most that a player can get against the opponent's policy, and a policy that gets it."""
-        sign, legal = 1 - 2 * player, self.legal[player]
+        sign, legal = 1 - 2 * player, self.by_view(self.legal[player])
 
-        def best(q: np.ndarray) -> np.ndarray:
-            return sign * np.where(legal, action_values(q, opponent, player), -np.inf).max(1)
+        def gains(q: np.ndarray) -> np.ndarray:
+            return np.where(legal, action_values(self.by_view(q), opponent, player), -np.inf)
 
-        values = self.fixed_point(best, tolerance)
-        return float(sign * self.start @ values), greedy(action_values(self.backup(values), opponent, player), legal)
+        values = self.fixed_point(lambda q: sign * self.by_state(gains(q).max(1)), tolerance)
+        return float(sign * self.start @ values), greedy(gains(self.backup(values)), legal)
 
     def exploitability(self, policies: Pair) -> float:
         return self.best_response(policies[1], 0)[0] + self.best_response(policies[0], 1)[0]
