@@ -12,11 +12,11 @@ import torchtzmg as tz
 from torchtzmg.config import FitConfig
 from torchtzmg.data.sample import make_sample
 from torchtzmg.exact.tables import joint
-from torchtzmg.models.profile_tables import TableProfile
+from torchtzmg.losses.score import score
 from torchtzmg.nuisances.behaviour import Behaviour
 from torchtzmg.nuisances.bundle import Nuisances
 from torchtzmg.nuisances.q_functions import Given
-from torchtzmg.objectives.score import score
+from torchtzmg.policies.profile_tables import TableProfile
 
 
 def given_nuisances(episodes: int, steps: int, gamma: float = 0.9) -> tuple[Nuisances, Any, dict[str, Any]]:

@@ -9,7 +9,7 @@ from common import Trials, header, row, spread, train
 from openspiel_scores import GAMES, nash_conv
 
 import torchtzmg as tz
-from torchtzmg.models.profiles import UniformProfile
+from torchtzmg.policies.profiles import UniformProfile
 
 
 @dataclass(frozen=True, kw_only=True)

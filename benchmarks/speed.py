@@ -22,9 +22,9 @@ from torchtzmg.config import FitConfig
 from torchtzmg.data.sample import make_sample
 from torchtzmg.estimators.intervals import half_width
 from torchtzmg.exact.matrix_games import solve_matrix_games
-from torchtzmg.models.networks import one_thread
+from torchtzmg.losses.score import score
+from torchtzmg.networks.building import one_thread
 from torchtzmg.nuisances.q_functions import NetworkQ
-from torchtzmg.objectives.score import score
 
 
 def seconds(work: Callable[[], Any], number: int = 1, repeat: int = 5) -> float:

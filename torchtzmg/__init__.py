@@ -14,7 +14,7 @@ _HOMES = {
     "load_logs": "data.reading",
     "stream_logs": "data.shards",
     "inspect_logs": "data.summary",
-    "Profile": "models.profiles",
+    "Profile": "policies.profiles",
     "load_profile": "api.profiles",
     "blend": "api.profiles",
     "predict": "api.profiles",

@@ -14,7 +14,7 @@ from torch import nn
 
 import torchtzmg as tz
 from torchtzmg.envs import VectorRecorder
-from torchtzmg.models.profiles import sample_rows
+from torchtzmg.policies.profiles import sample_rows
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "envs"))
 from zhou_envs import Quadratic as Quadratic

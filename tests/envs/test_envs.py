@@ -12,7 +12,7 @@ import torchtzmg as tz
 from torchtzmg.data.provenance import digest
 from torchtzmg.envs import FixedOpponent, Recorder, TwoPlayerEnv, VectorRecorder
 from torchtzmg.envs.parallel import FromPettingZoo, ToPettingZoo
-from torchtzmg.models.profiles import CallableProfile, UniformProfile
+from torchtzmg.policies.profiles import CallableProfile, UniformProfile
 
 OSHI_ZUMO = "oshi_zumo(coins=10,size=2,min_bid=1)"
 

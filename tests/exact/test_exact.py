@@ -11,7 +11,7 @@ from torchtzmg.envs.scoring import value_error_bound
 from torchtzmg.exact import matrix_games
 from torchtzmg.exact.matrix_games import solve_matrix_games
 from torchtzmg.exact.tables import Table, Views
-from torchtzmg.models.profiles import UniformProfile
+from torchtzmg.policies.profiles import UniformProfile
 
 
 def highs_value(game):

@@ -7,9 +7,9 @@ from support import SMALL
 import torchtzmg as tz
 from torchtzmg.config import FitConfig
 from torchtzmg.data.sample import make_sample
+from torchtzmg.losses.score import score
 from torchtzmg.nuisances.bundle import fit_nuisances
 from torchtzmg.nuisances.outcomes import with_neighbours
-from torchtzmg.objectives.score import score
 
 
 def skewed(obs):

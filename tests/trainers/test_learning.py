@@ -7,7 +7,7 @@ import torch
 from support import SKEWED, SMALL, plain_network, train
 
 import torchtzmg as tz
-from torchtzmg.objectives.mirror import mirror_steps
+from torchtzmg.losses.mirror import mirror_steps
 
 FULL = {"rounds": None, "effort": 1.0}
 

@@ -18,10 +18,10 @@ from torchtzmg.estimators.exploitability import Exploitability, ExploitabilityEs
 from torchtzmg.estimators.results import Estimate, Results
 from torchtzmg.estimators.streamed import Estimates, streamed_values
 from torchtzmg.estimators.value_interval import value_interval
-from torchtzmg.models.networks import seeded
-from torchtzmg.models.profiles import Profile
+from torchtzmg.networks.building import seeded
 from torchtzmg.nuisances.bundle import Networks, fit_nuisances
 from torchtzmg.nuisances.streaming import sample_of
+from torchtzmg.policies.profiles import Profile
 from torchtzmg.tracking.run_folder import RunFolder
 from torchtzmg.tracking.stored_profiles import store_profile
 

@@ -11,10 +11,10 @@ from torchtzmg.data.reading import infer_schema
 from torchtzmg.data.schema import Schema
 from torchtzmg.data.sources import open_sheet
 from torchtzmg.errors import InputError
-from torchtzmg.models.profile_tables import load_profile_table
-from torchtzmg.models.profiles import BlendedProfile, CallableProfile, Profile, UniformProfile
+from torchtzmg.policies.profile_tables import load_profile_table
+from torchtzmg.policies.profiles import BlendedProfile, CallableProfile, Profile, UniformProfile
 
-Factory = Callable[..., Any]  # models.networks.Factory, without importing torch
+Factory = Callable[..., Any]  # networks.building.Factory, without importing torch
 
 
 def load_profile(

@@ -7,7 +7,7 @@ from torchtzmg.envs.game import Game
 from torchtzmg.envs.registry import make_game
 from torchtzmg.envs.soccer import Soccer
 from torchtzmg.errors import InputError
-from torchtzmg.models.networks import Factory
+from torchtzmg.networks.building import Factory
 from torchtzmg.tracking.report import render_report
 from torchtzmg.tracking.run_folder import RunFolder
 

@@ -5,7 +5,7 @@ from typing import Any
 from torchtzmg.api.profiles import as_profile, discounting
 from torchtzmg.envs.game import Game
 from torchtzmg.envs.registry import make_game
-from torchtzmg.models.networks import one_thread
+from torchtzmg.networks.building import one_thread
 from torchtzmg.online import trained_response
 
 

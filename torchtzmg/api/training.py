@@ -19,8 +19,8 @@ from torchtzmg.envs.scoring import exact_score
 from torchtzmg.envs.soccer import Soccer
 from torchtzmg.errors import InputError
 from torchtzmg.estimators.results import Results
-from torchtzmg.models.profiles import Profile
 from torchtzmg.nuisances.bundle import Networks
+from torchtzmg.policies.profiles import Profile
 from torchtzmg.tracking.archive import read_archive
 from torchtzmg.tracking.board import Board
 from torchtzmg.tracking.loop import Callback, Round, run_rounds

@@ -8,7 +8,7 @@ import numpy as np
 from torchtzmg.data.schema import Pair
 from torchtzmg.data.states import States
 from torchtzmg.envs.game import Game, Step
-from torchtzmg.models.profiles import sample_rows
+from torchtzmg.policies.profiles import sample_rows
 
 _DRAWS = 4  # views of each state over which a score is averaged
 

@@ -8,7 +8,7 @@ import numpy as np
 from torchtzmg.data.schema import Feature, Pair, Schema, grid_names
 from torchtzmg.envs.game import Game, Step
 from torchtzmg.errors import InputError
-from torchtzmg.models.profiles import sample_rows
+from torchtzmg.policies.profiles import sample_rows
 
 
 class OpenSpielGame(Game):

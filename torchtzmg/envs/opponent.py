@@ -8,7 +8,7 @@ import numpy as np
 from torchtzmg.envs.gym_env import TwoPlayerEnv
 from torchtzmg.envs.play import policies_in_game
 from torchtzmg.errors import InputError
-from torchtzmg.models.profiles import Profile, sample_rows
+from torchtzmg.policies.profiles import Profile, sample_rows
 
 
 class FixedOpponent(gym.Wrapper, gym.utils.RecordConstructorArgs):

@@ -12,7 +12,7 @@ from torchtzmg.data.states import States
 from torchtzmg.envs.game import Game
 from torchtzmg.errors import InputError
 from torchtzmg.exact.tables import joint
-from torchtzmg.models.profiles import Profile, sample_rows
+from torchtzmg.policies.profiles import Profile, sample_rows
 
 # From the open games' positions and the step: their next positions, which of them ended, and what to record.
 Advance = Callable[[np.ndarray, int], tuple[np.ndarray, np.ndarray, tuple[np.ndarray, ...]]]

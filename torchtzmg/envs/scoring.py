@@ -9,8 +9,8 @@ from torchtzmg.data.states import States
 from torchtzmg.envs.game import Game
 from torchtzmg.exact.efficiency import efficiency_bound
 from torchtzmg.exact.tables import Views
-from torchtzmg.models.profile_tables import TableProfile
-from torchtzmg.models.profiles import Profile
+from torchtzmg.policies.profile_tables import TableProfile
+from torchtzmg.policies.profiles import Profile
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ import numpy as np
 from torchtzmg.errors import InputError
 from torchtzmg.estimators.intervals import effective_size
 from torchtzmg.exact.tables import joint
+from torchtzmg.losses.score import Scored, step_means
 from torchtzmg.nuisances.bundle import Fitted
-from torchtzmg.objectives.score import Scored, step_means
 
 ENOUGH_EPISODES = 30  # below this many effective episodes, a Student interval on weighted scores is too narrow
 

@@ -9,10 +9,10 @@ from torchtzmg.config import Estimator, EvaluateConfig
 from torchtzmg.data.shards import Shards
 from torchtzmg.estimators.results import Estimate, pooled
 from torchtzmg.estimators.value import estimate_values
-from torchtzmg.models.networks import seeded
-from torchtzmg.models.profiles import Profile
+from torchtzmg.networks.building import seeded
 from torchtzmg.nuisances.bundle import Networks, fit_nuisances
 from torchtzmg.nuisances.streaming import carried_over, has_tables, sample_of
+from torchtzmg.policies.profiles import Profile
 
 Estimates = list[dict[str, Estimate]]  # by profile, then by estimator
 

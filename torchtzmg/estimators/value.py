@@ -14,9 +14,9 @@ from torchtzmg.estimators.overlap import (
     weight_problems,
 )
 from torchtzmg.estimators.results import Estimate
+from torchtzmg.losses.score import CUMULATIVE, USES_Q, Scored, score, shrunk_estimate
 from torchtzmg.nuisances.bundle import Fitted
 from torchtzmg.nuisances.ratios import leaving
-from torchtzmg.objectives.score import CUMULATIVE, USES_Q, Scored, score, shrunk_estimate
 
 
 def estimate_values(fitted: Fitted, estimators: Iterable[Estimator], config: EvaluateConfig) -> dict[str, Estimate]:

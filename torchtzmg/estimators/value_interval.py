@@ -7,14 +7,14 @@ from torchtzmg.data.sample import Sample
 from torchtzmg.errors import InputError
 from torchtzmg.estimators.intervals import half_width
 from torchtzmg.estimators.results import Estimate
-from torchtzmg.models.networks import pick_device
-from torchtzmg.models.profiles import Profile
+from torchtzmg.losses.bilevel_loss import LOWER, UPPER, ExactCritic, Penalty, Play
+from torchtzmg.losses.critics import q_class
+from torchtzmg.losses.feature_critic import FeatureCritic
+from torchtzmg.losses.features import Features
+from torchtzmg.losses.table_critic import TableCritic
+from torchtzmg.networks.building import pick_device
 from torchtzmg.nuisances.bundle import Networks
-from torchtzmg.objectives.bilevel_loss import LOWER, UPPER, ExactCritic, Penalty, Play
-from torchtzmg.objectives.critics import q_class
-from torchtzmg.objectives.feature_critic import FeatureCritic
-from torchtzmg.objectives.features import Features
-from torchtzmg.objectives.table_critic import TableCritic
+from torchtzmg.policies.profiles import Profile
 
 _BOOTSTRAP_DRAWS = 200
 _ACTION_DRAWS = 16

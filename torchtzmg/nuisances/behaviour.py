@@ -12,9 +12,9 @@ from torchtzmg.data.checks import contradictions, players_correlated
 from torchtzmg.data.sample import Sample
 from torchtzmg.data.schema import Pair
 from torchtzmg.errors import InputError
-from torchtzmg.models.encoding import Encoder
-from torchtzmg.models.networks import Factory, build_network, pair_head, pick_device, predict, seeded
-from torchtzmg.nuisances.cross_fit import Fitter, training_weights
+from torchtzmg.networks.building import Factory, build_network, pair_head, pick_device, predict, seeded
+from torchtzmg.networks.encoding import Encoder
+from torchtzmg.networks.fitting import Fitter, training_weights
 
 _GUESS_WEIGHTS = np.array([0.01, 0.1, 0.3, 1, 3, 10, 30, 100, 1000])
 

@@ -12,7 +12,7 @@ from torchtzmg.data.sample import Sample
 from torchtzmg.data.schema import Pair
 from torchtzmg.errors import InputError
 from torchtzmg.exact.tables import state_values
-from torchtzmg.models.networks import Factory, one_thread, seeded
+from torchtzmg.networks.building import Factory, one_thread, seeded
 from torchtzmg.nuisances.behaviour import Behaviour
 from torchtzmg.nuisances.dynamics import Counts, Dynamics, fit_dynamics
 from torchtzmg.nuisances.outcomes import Outcomes

@@ -9,7 +9,7 @@ from scipy import sparse
 from torchtzmg.config import FitConfig
 from torchtzmg.data.sample import Sample
 from torchtzmg.exact.tables import Table
-from torchtzmg.models.networks import seeded
+from torchtzmg.networks.building import seeded
 from torchtzmg.nuisances.outcome_network import Guess, OutcomeNetwork
 from torchtzmg.nuisances.outcomes import Outcomes
 

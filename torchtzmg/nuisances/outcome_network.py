@@ -10,8 +10,8 @@ from torch.nn import functional
 
 from torchtzmg.config import FitConfig
 from torchtzmg.data.sample import Sample
-from torchtzmg.models.networks import StackedMlp, pick_device
-from torchtzmg.nuisances.cross_fit import Fitter, training_weights
+from torchtzmg.networks.building import StackedMlp, pick_device
+from torchtzmg.networks.fitting import Fitter, training_weights
 from torchtzmg.nuisances.outcomes import Outcomes, are_amounts
 
 _IMPOSSIBLE = -1e4

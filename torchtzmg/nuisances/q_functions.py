@@ -12,10 +12,10 @@ from torchtzmg.config import FitConfig
 from torchtzmg.data.sample import Sample, sum_to_go
 from torchtzmg.data.schema import Pair
 from torchtzmg.exact.tables import state_values
-from torchtzmg.models.encoding import Encoder
-from torchtzmg.models.networks import Factory, build_network, pair_head, pick_device, predict
+from torchtzmg.networks.building import Factory, build_network, pair_head, pick_device, predict
+from torchtzmg.networks.encoding import Encoder
+from torchtzmg.networks.fitting import Fitter, training_weights
 from torchtzmg.nuisances.behaviour import Behaviour
-from torchtzmg.nuisances.cross_fit import Fitter, training_weights
 from torchtzmg.nuisances.dynamics import Dynamics
 
 _TRACE_DECAY = 0.9

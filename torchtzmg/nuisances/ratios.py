@@ -9,10 +9,10 @@ from torch import Tensor
 from torchtzmg.config import FitConfig
 from torchtzmg.data.sample import Sample
 from torchtzmg.data.schema import Pair
-from torchtzmg.models.encoding import Encoder
-from torchtzmg.models.networks import Factory, build_network, pick_device, predict
+from torchtzmg.networks.building import Factory, build_network, pick_device, predict
+from torchtzmg.networks.encoding import Encoder
+from torchtzmg.networks.fitting import Fitter, training_weights
 from torchtzmg.nuisances.behaviour import Behaviour
-from torchtzmg.nuisances.cross_fit import Fitter, training_weights
 from torchtzmg.nuisances.dynamics import Dynamics
 from torchtzmg.nuisances.q_functions import Follower, of_fold, tolerance
 

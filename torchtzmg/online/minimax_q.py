@@ -6,8 +6,8 @@ from torchtzmg.data.states import find_keys, row_keys
 from torchtzmg.envs.game import Game
 from torchtzmg.exact.matrix_games import solve_matrix_games
 from torchtzmg.exact.minimax_q import minimax_q_update
-from torchtzmg.models.profile_tables import TableProfile
-from torchtzmg.models.profiles import sample_rows
+from torchtzmg.policies.profile_tables import TableProfile
+from torchtzmg.policies.profiles import sample_rows
 
 
 def learn_minimax_q(

@@ -9,7 +9,7 @@ import numpy as np
 
 from torchtzmg.envs.game import Game
 from torchtzmg.envs.play import play
-from torchtzmg.models.profiles import BlendedProfile, Profile
+from torchtzmg.policies.profiles import BlendedProfile, Profile
 
 
 @dataclass(frozen=True, repr=False)

@@ -13,10 +13,10 @@ from torchtzmg.envs.game import Game
 from torchtzmg.envs.play import play, policies_in_game
 from torchtzmg.estimators.intervals import standard_error
 from torchtzmg.exact.tables import greedy, seated
-from torchtzmg.models.encoding import Encoder
-from torchtzmg.models.networks import StackedMlp, predict, seeded
-from torchtzmg.models.profiles import BlendedProfile, Profile, UniformProfile, sample_rows
-from torchtzmg.nuisances.cross_fit import Fitter
+from torchtzmg.networks.building import StackedMlp, predict, seeded
+from torchtzmg.networks.encoding import Encoder
+from torchtzmg.networks.fitting import Fitter
+from torchtzmg.policies.profiles import BlendedProfile, Profile, UniformProfile, sample_rows
 
 _GAMES = 300  # per round
 _TEST_GAMES = 5000

@@ -8,8 +8,8 @@ from rich.console import Console
 from rich.progress import Progress
 
 from torchtzmg.errors import InputError
-from torchtzmg.models.networks import seeded
-from torchtzmg.models.profiles import Profile
+from torchtzmg.networks.building import seeded
+from torchtzmg.policies.profiles import Profile
 from torchtzmg.tracking.archive import read_archive, write_archive
 from torchtzmg.tracking.board import Board
 from torchtzmg.tracking.run_folder import RunFolder

@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw
 from torchtzmg.data.states import find_keys, row_keys
 from torchtzmg.envs.play import play, policies_in_game
 from torchtzmg.envs.soccer import MOVES, Soccer
-from torchtzmg.models.profiles import Profile
+from torchtzmg.policies.profiles import Profile
 
 _COLOURS = ("#b2182b", "#2166ac")
 _CELL = 60  # pixels

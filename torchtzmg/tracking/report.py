@@ -8,7 +8,7 @@ from jinja2 import Environment
 from matplotlib.figure import Figure
 
 from torchtzmg.envs.soccer import Soccer
-from torchtzmg.models.profiles import Profile
+from torchtzmg.policies.profiles import Profile
 from torchtzmg.tracking.pitch import game_gif, pitch_figure, png
 
 

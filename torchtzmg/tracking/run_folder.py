@@ -12,8 +12,8 @@ from filelock import FileLock, Timeout
 
 from torchtzmg.data.sources import write_atomically
 from torchtzmg.errors import InputError
-from torchtzmg.models.networks import Factory
-from torchtzmg.models.profiles import Profile
+from torchtzmg.networks.building import Factory
+from torchtzmg.policies.profiles import Profile
 from torchtzmg.tracking.archive import read_archive, write_archive
 from torchtzmg.tracking.stored_profiles import restore_profile
 

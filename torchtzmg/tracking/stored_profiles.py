@@ -7,12 +7,12 @@ from torch import nn
 from torchtzmg.data.schema import Schema
 from torchtzmg.data.states import States
 from torchtzmg.errors import InputError
-from torchtzmg.models.encoding import Encoder
-from torchtzmg.models.gaussian import GaussianProfile
-from torchtzmg.models.learned import LearnedProfile, PolicyModule
-from torchtzmg.models.networks import Factory, Members, seeded
-from torchtzmg.models.profile_tables import TableProfile
-from torchtzmg.models.profiles import EpisodeMixture, Profile, UniformProfile
+from torchtzmg.networks.building import Factory, Members, seeded
+from torchtzmg.networks.encoding import Encoder
+from torchtzmg.policies.gaussian import GaussianProfile
+from torchtzmg.policies.learned import LearnedProfile, PolicyModule
+from torchtzmg.policies.profile_tables import TableProfile
+from torchtzmg.policies.profiles import EpisodeMixture, Profile, UniformProfile
 
 
 def store_profile(profile: Profile, logged: States | None = None) -> dict[str, Any]:

@@ -5,8 +5,8 @@ from typing import Any
 
 from torchtzmg.config import TrainConfig
 from torchtzmg.data.sample import Sample
-from torchtzmg.models.networks import seeded
-from torchtzmg.models.profiles import Profile
+from torchtzmg.networks.building import seeded
+from torchtzmg.policies.profiles import Profile
 
 Metrics = dict[str, float]  # by TensorBoard tag
 

@@ -12,14 +12,14 @@ from torchtzmg.errors import InputError
 from torchtzmg.exact.matrix_games import solve_matrix_games
 from torchtzmg.exact.minimax_q import minimax_q_update
 from torchtzmg.exact.tables import state_values
-from torchtzmg.models.learned import LearnedProfile, masked_softmax
-from torchtzmg.models.networks import seeded
+from torchtzmg.losses.mirror import mirror_steps
+from torchtzmg.losses.policy_class import PolicyClass
+from torchtzmg.networks.building import seeded
 from torchtzmg.nuisances.behaviour import Behaviour
 from torchtzmg.nuisances.bundle import Networks
 from torchtzmg.nuisances.dynamics import Counts
 from torchtzmg.nuisances.q_functions import NetworkQ
-from torchtzmg.objectives.mirror import mirror_steps
-from torchtzmg.objectives.policy_class import PolicyClass
+from torchtzmg.policies.learned import LearnedProfile, masked_softmax
 from torchtzmg.trainers.base import Metrics, Trainer
 
 

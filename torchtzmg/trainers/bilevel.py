@@ -16,23 +16,23 @@ from torchtzmg.data.schema import Pair
 from torchtzmg.errors import InputError
 from torchtzmg.estimators.exploitability_bound import exploitability_bound
 from torchtzmg.exact.tables import seated
-from torchtzmg.models.encoding import Encoder
-from torchtzmg.models.gaussian import GaussianProfile
-from torchtzmg.models.networks import pick_device, seeded
-from torchtzmg.models.profiles import EpisodeMixture, Profile
+from torchtzmg.losses.adversarial_critic import AdversarialCritic
+from torchtzmg.losses.bilevel_loss import LOWER, UPPER, Critic, Detection, Penalty, Play, quadratic
+from torchtzmg.losses.critics import q_class
+from torchtzmg.losses.feature_critic import FeatureCritic
+from torchtzmg.losses.features import Features
+from torchtzmg.losses.mirror import log_policy, mirror_steps
+from torchtzmg.losses.policy_class import PolicyClass
+from torchtzmg.losses.stage_games import pull_toward_clone
+from torchtzmg.losses.table_critic import ModelCritic, TableCritic
+from torchtzmg.networks.building import pick_device, seeded
+from torchtzmg.networks.encoding import Encoder
+from torchtzmg.networks.fitting import Fitter
 from torchtzmg.nuisances.behaviour import Behaviour
 from torchtzmg.nuisances.bundle import Networks, fit_nuisances
-from torchtzmg.nuisances.cross_fit import Fitter
 from torchtzmg.nuisances.outcomes import with_neighbours
-from torchtzmg.objectives.adversarial_critic import AdversarialCritic
-from torchtzmg.objectives.bilevel_loss import LOWER, UPPER, Critic, Detection, Penalty, Play, quadratic
-from torchtzmg.objectives.critics import q_class
-from torchtzmg.objectives.feature_critic import FeatureCritic
-from torchtzmg.objectives.features import Features
-from torchtzmg.objectives.mirror import log_policy, mirror_steps
-from torchtzmg.objectives.policy_class import PolicyClass
-from torchtzmg.objectives.stage_games import pull_toward_clone
-from torchtzmg.objectives.table_critic import ModelCritic, TableCritic
+from torchtzmg.policies.gaussian import GaussianProfile
+from torchtzmg.policies.profiles import EpisodeMixture, Profile
 from torchtzmg.trainers.base import Metrics, Trainer
 from torchtzmg.trainers.minimax import policy_metrics
 

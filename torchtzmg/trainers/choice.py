@@ -6,11 +6,11 @@ from torchtzmg.config import TrainConfig
 from torchtzmg.data.logs import join_logs
 from torchtzmg.data.shards import Shards
 from torchtzmg.errors import InputError
+from torchtzmg.losses.bilevel_loss import Detection
+from torchtzmg.losses.policy_class import Components
 from torchtzmg.nuisances.bundle import Networks, fit_nuisances
 from torchtzmg.nuisances.outcomes import with_neighbours
 from torchtzmg.nuisances.streaming import counts_of_others, has_tables, sample_of
-from torchtzmg.objectives.bilevel_loss import Detection
-from torchtzmg.objectives.policy_class import Components
 from torchtzmg.trainers.base import Trainer
 from torchtzmg.trainers.baselines import BASELINES
 from torchtzmg.trainers.bilevel import bilevel_trainer

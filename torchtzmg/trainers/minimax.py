@@ -8,14 +8,14 @@ from scipy.special import entr
 from torchtzmg.config import TrainConfig
 from torchtzmg.data.schema import Pair
 from torchtzmg.estimators.intervals import effective_size, half_width
-from torchtzmg.models.learned import LearnedProfile
-from torchtzmg.models.networks import Factory
+from torchtzmg.losses.mirror import log_policy, mirror_steps
+from torchtzmg.losses.mixture_search import MixtureSearch, corners_and_centre
+from torchtzmg.losses.policy_class import Components, PolicyClass
+from torchtzmg.losses.score import CUMULATIVE, score
+from torchtzmg.losses.stage_games import StageGames, pull_toward_clone
+from torchtzmg.networks.building import Factory
 from torchtzmg.nuisances.bundle import Fitted, Nuisances
-from torchtzmg.objectives.mirror import log_policy, mirror_steps
-from torchtzmg.objectives.mixture_search import MixtureSearch, corners_and_centre
-from torchtzmg.objectives.policy_class import Components, PolicyClass
-from torchtzmg.objectives.score import CUMULATIVE, score
-from torchtzmg.objectives.stage_games import StageGames, pull_toward_clone
+from torchtzmg.policies.learned import LearnedProfile
 from torchtzmg.trainers.base import Metrics, Trainer
 
 _TIE_BREAK = 0.005  # of a stage game's range

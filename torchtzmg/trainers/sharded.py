@@ -11,10 +11,10 @@ from torch import Tensor
 from torchtzmg import workers
 from torchtzmg.config import TrainConfig
 from torchtzmg.data.shards import Shards
-from torchtzmg.models.networks import seeded
-from torchtzmg.models.profiles import Profile
+from torchtzmg.networks.building import seeded
 from torchtzmg.nuisances.bundle import Networks, fit_nuisances
 from torchtzmg.nuisances.streaming import carried_over, sample_of
+from torchtzmg.policies.profiles import Profile
 from torchtzmg.trainers.base import Metrics, Trainer
 from torchtzmg.trainers.minimax import MinimaxTrainer
 

@@ -8,8 +8,8 @@ from scipy import optimize, sparse
 from torchtzmg.data.sample import Sample
 from torchtzmg.data.schema import Pair
 from torchtzmg.exact.tables import Table, joint, state_values
+from torchtzmg.losses.bilevel_loss import LOWER, UPPER, ExactCritic, Penalty, Play, Solved
 from torchtzmg.nuisances.dynamics import Counts, Dynamics
-from torchtzmg.objectives.bilevel_loss import LOWER, UPPER, ExactCritic, Penalty, Play, Solved
 
 
 def policies_of(play: Play) -> Pair:

@@ -11,7 +11,7 @@ from torchtzmg.data.sheet import Sheet, refuse_first
 from torchtzmg.data.sources import open_sheet, write_frame
 from torchtzmg.data.states import States, find_keys, row_keys
 from torchtzmg.errors import InputError
-from torchtzmg.models.profiles import Profile, checked, not_distributions
+from torchtzmg.policies.profiles import Profile, checked, not_distributions
 
 
 class TableProfile(Profile):

@@ -9,13 +9,13 @@ import numpy as np
 from torchtzmg.config import Estimator, FitConfig
 from torchtzmg.data.schema import Pair
 from torchtzmg.exact.tables import action_values, seated
+from torchtzmg.losses.mirror import log_policy
+from torchtzmg.losses.mixture_search import MixtureSearch, corners_and_centre
+from torchtzmg.losses.policy_class import PolicyClass
+from torchtzmg.losses.score import score
+from torchtzmg.losses.stage_games import StageGames
 from torchtzmg.nuisances.bundle import Fitted, Nuisances
 from torchtzmg.nuisances.q_functions import of_fold
-from torchtzmg.objectives.mirror import log_policy
-from torchtzmg.objectives.mixture_search import MixtureSearch, corners_and_centre
-from torchtzmg.objectives.policy_class import PolicyClass
-from torchtzmg.objectives.score import score
-from torchtzmg.objectives.stage_games import StageGames
 
 _MOST_ITERATIONS = 25
 

@@ -13,12 +13,12 @@ from torchtzmg.data.schema import Pair
 from torchtzmg.data.states import uniform_over
 from torchtzmg.errors import InputError
 from torchtzmg.exact.matrix_games import solve_matrix_games
-from torchtzmg.models.encoding import Encoder
-from torchtzmg.models.learned import LearnedProfile, PolicyModule, masked_softmax, mixed
-from torchtzmg.models.networks import Factory, pick_device, seeded
-from torchtzmg.models.profiles import Profile
-from torchtzmg.nuisances.cross_fit import Fitter
-from torchtzmg.objectives.mirror import ILLEGAL, log_policy
+from torchtzmg.losses.mirror import ILLEGAL, log_policy
+from torchtzmg.networks.building import Factory, pick_device, seeded
+from torchtzmg.networks.encoding import Encoder
+from torchtzmg.networks.fitting import Fitter
+from torchtzmg.policies.learned import LearnedProfile, PolicyModule, masked_softmax, mixed
+from torchtzmg.policies.profiles import Profile
 
 Components = Sequence[Sequence[Profile]]
 

@@ -5,10 +5,10 @@ from scipy.optimize import minimize
 import torchtzmg as tz
 from torchtzmg.config import BilevelSettings
 from torchtzmg.data.sample import make_sample
-from torchtzmg.objectives.bilevel_loss import LOWER, UPPER, Penalty, Play
-from torchtzmg.objectives.feature_critic import FeatureCritic
-from torchtzmg.objectives.features import Features
-from torchtzmg.objectives.table_critic import TableCritic
+from torchtzmg.losses.bilevel_loss import LOWER, UPPER, Penalty, Play
+from torchtzmg.losses.feature_critic import FeatureCritic
+from torchtzmg.losses.features import Features
+from torchtzmg.losses.table_critic import TableCritic
 
 
 @pytest.mark.parametrize("side", [LOWER, UPPER])

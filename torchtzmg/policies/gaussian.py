@@ -11,10 +11,10 @@ from torch import Tensor
 from torchtzmg.data.schema import Pair, Schema
 from torchtzmg.data.states import States
 from torchtzmg.errors import InputError
-from torchtzmg.models.encoding import Encoder
-from torchtzmg.models.learned import HIDDEN
-from torchtzmg.models.networks import Factory, build_network, predict
-from torchtzmg.models.profiles import Profile
+from torchtzmg.networks.building import Factory, build_network, predict
+from torchtzmg.networks.encoding import Encoder
+from torchtzmg.policies.learned import HIDDEN
+from torchtzmg.policies.profiles import Profile
 
 
 class GaussianProfile(Profile):

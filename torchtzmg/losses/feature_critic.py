@@ -8,8 +8,8 @@ from torch import Tensor
 
 from torchtzmg.data.limits import check_limit
 from torchtzmg.data.sample import Sample
-from torchtzmg.objectives.bilevel_loss import ExactCritic, Penalty, Play, Solved
-from torchtzmg.objectives.features import Features
+from torchtzmg.losses.bilevel_loss import ExactCritic, Penalty, Play, Solved
+from torchtzmg.losses.features import Features
 
 _BLOCK = 8192
 _MOST_WEIGHTS = 6000

@@ -12,10 +12,10 @@ from torch import Tensor, nn
 from torchtzmg.data.schema import Pair, Schema
 from torchtzmg.data.states import States, mix_bits
 from torchtzmg.errors import InputError
-from torchtzmg.models.encoding import Encoder
-from torchtzmg.models.networks import Factory, StackedMlp, build_network
-from torchtzmg.models.profiles import Profile
-from torchtzmg.models.single_step import SingleStep
+from torchtzmg.networks.building import Factory, StackedMlp, build_network
+from torchtzmg.networks.encoding import Encoder
+from torchtzmg.policies.profiles import Profile
+from torchtzmg.policies.single_step import SingleStep
 
 HIDDEN = (64, 64)
 
@@ -133,8 +133,8 @@ class LearnedProfile(Profile):
         )
 
     def export(self, path: str | Path) -> None:
-        """Save a `torch.export` program that runs without this package. See `models.export`."""
-        from torchtzmg.models.export import export_profile
+        """Save a `torch.export` program that runs without this package. See `policies.export`."""
+        from torchtzmg.policies.export import export_profile
 
         if self.components:
             raise InputError("A mixture cannot be exported. Export its components, or write its table with predict.")

@@ -11,10 +11,10 @@ from torchtzmg.config import TrainConfig
 from torchtzmg.data.sample import make_sample
 from torchtzmg.data.states import find_keys, row_keys
 from torchtzmg.exact.tables import joint
+from torchtzmg.losses.score import score
+from torchtzmg.losses.stage_games import StageGames
 from torchtzmg.nuisances.bundle import fit_nuisances
 from torchtzmg.nuisances.q_functions import Given, of_fold
-from torchtzmg.objectives.score import score
-from torchtzmg.objectives.stage_games import StageGames
 from torchtzmg.trainers.minimax import MinimaxTrainer
 
 GAME = tz.make_game(SMALL)

@@ -6,8 +6,8 @@ from math import exp
 import numpy as np
 from scipy.linalg import block_diag
 
-from torchtzmg.models.encoding import Encoder
-from torchtzmg.models.networks import StackedMlp
+from torchtzmg.networks.building import StackedMlp
+from torchtzmg.networks.encoding import Encoder
 
 
 class SingleStep:

@@ -13,8 +13,8 @@ from scipy.cluster.vq import vq
 from torchtzmg.config import Estimator
 from torchtzmg.data.sample import Sample, sum_to_go
 from torchtzmg.exact.tables import Table, joint, state_values
+from torchtzmg.losses.score import CUMULATIVE, USES_Q, cumulative_ratio, shrinkage
 from torchtzmg.nuisances.bundle import Fitted, Nuisances
-from torchtzmg.objectives.score import CUMULATIVE, USES_Q, cumulative_ratio, shrinkage
 
 _MOST_REGIONS = 512
 _CLEAR_SIGNAL = 0.3  # the ratio of doubt to signal at which the doubt is taken at face value

@@ -10,13 +10,13 @@ from torch.nn import functional
 from torchtzmg.config import BilevelSettings
 from torchtzmg.data.sample import Sample
 from torchtzmg.errors import InputError
-from torchtzmg.models.encoding import Encoder
-from torchtzmg.models.networks import StackedMlp, build_network, pick_device, predict
+from torchtzmg.losses.bilevel_loss import Critic, Detection, Penalty, Play, Solved
+from torchtzmg.losses.feature_critic import FeatureCritic
+from torchtzmg.losses.features import Features
+from torchtzmg.networks.building import StackedMlp, build_network, pick_device, predict
+from torchtzmg.networks.encoding import Encoder
+from torchtzmg.networks.fitting import Fitter
 from torchtzmg.nuisances.bundle import Networks
-from torchtzmg.nuisances.cross_fit import Fitter
-from torchtzmg.objectives.bilevel_loss import Critic, Detection, Penalty, Play, Solved
-from torchtzmg.objectives.feature_critic import FeatureCritic
-from torchtzmg.objectives.features import Features
 
 _INNER_ROUNDS = 10
 _LARGEST_RATIO = 50.0

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import softmax
 
 from torchtzmg.data.sample import Sample
-from torchtzmg.models.encoding import Encoder
+from torchtzmg.networks.encoding import Encoder
 
 _MOST_PRODUCTS = 640
 _ROWS_PER_WEIGHT = 8

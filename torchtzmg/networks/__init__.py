@@ -1,0 +1,1 @@
+"""Networks, what they are fed, and the one loop that fits them."""
