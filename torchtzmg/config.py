@@ -22,11 +22,15 @@ class FitConfig:
     folds: int = 5
     """Episodes are split this many ways, and each is scored by nuisances fitted on the other folds."""
     nuisances: Literal["auto", "model", "tabular", "network"] = "auto"
-    """Where Q and the ratio come from. auto: a transition model blended with counts if states recur, else networks."""
+    """Where Q and the ratio come from. auto: the transition model, unless the observations are too wide for it."""
     behaviour: Literal["auto", "logged", "fitted"] = "auto"
     """auto: use logged probabilities unless the data contradict them."""
     effort: float = 1.0
     """Multiplies the gradient steps that every network takes."""
+    learning_rate: float | None = None
+    """Adam's largest step size, for every network. Default: each network's own, from 0.002 to 0.02."""
+    batch_size: int = 256
+    """Rows in each gradient step, for each fold's network."""
     width: int = 64
     """Units in each of the two hidden layers of the built-in Q network."""
     device: str = "auto"
@@ -39,6 +43,8 @@ class FitConfig:
                 raise InputError(f"{field.name} must be one of {', '.join(choices)}, not {value!r}.")
         self._require(self.folds >= 2, "folds must be at least 2.")
         self._require(self.effort > 0 and self.width > 0, "effort and width must be positive.")
+        self._require(self.learning_rate is None or self.learning_rate > 0, "learning_rate must be positive.")
+        self._require(self.batch_size >= 2, "batch_size must be at least 2.")
         self._require(self.seed >= 0, "seed must not be negative.")
 
     @staticmethod

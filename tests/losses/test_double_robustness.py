@@ -13,7 +13,7 @@ from torchtzmg.data.states import find_keys, row_keys
 from torchtzmg.exact.tables import joint
 from torchtzmg.losses.score import score
 from torchtzmg.losses.stage_games import StageGames
-from torchtzmg.nuisances.bundle import fit_nuisances
+from torchtzmg.nuisances.choice import fit_nuisances
 from torchtzmg.nuisances.q_functions import Given, of_fold
 from torchtzmg.trainers.minimax import MinimaxTrainer
 

@@ -7,9 +7,9 @@ from support import SMALL
 import torchtzmg as tz
 from torchtzmg.config import FitConfig
 from torchtzmg.data.sample import make_sample
+from torchtzmg.data.states import find_keys, row_keys
 from torchtzmg.losses.score import score
-from torchtzmg.nuisances.bundle import fit_nuisances
-from torchtzmg.nuisances.outcomes import with_neighbours
+from torchtzmg.nuisances.choice import fit_nuisances
 
 
 def skewed(obs):
@@ -26,19 +26,35 @@ def test_each_nuisance_is_right_on_its_own(kind):
         assert estimate.low - 0.02 < truth < estimate.high + 0.02
 
 
-@pytest.mark.parametrize("kind", ["tabular", "network"])
+def test_the_ratio_network_learns_where_a_profile_goes():
+    """Far from the logged players, so that a ratio which ignores the state is plainly wrong."""
+    game = tz.make_game("random(states=6,actions=(2,1),branching=1,seed=5)")
+    sample = make_sample(tz.collect(game, 400), 0.8)
+    states, table = game.tabulated.table(0.8)
+    policy = np.tile([0.97, 0.03], (len(states), 1)), np.ones((len(states), 1))
+    exact = table.visits(policy)[find_keys(row_keys(sample.states.obs), row_keys(states.obs))]
+
+    def error(**settings):
+        fitted = fit_nuisances(sample, FitConfig(nuisances="network", **settings)).follow(policy, final=True)
+        return np.abs(fitted.visits[0] - exact).sum() / exact.sum()
+
+    assert error() < 0.1 < 0.3 < error(learning_rate=1e-12)
+
+
+@pytest.mark.parametrize("kind", ["tabular", "model", "network"])
 def test_a_fold_never_sees_its_own_episodes(kind):
     sample = make_sample(tz.collect(SMALL, 60), 0.5)
     # Rewards are shuffled within fold 0, which keeps their range.
     reward, own = sample.logs.reward.copy(), sample.fold == 0
     reward[own] = np.random.default_rng(0).permutation(reward[own])
     config = FitConfig(nuisances=kind, effort=0.3)
-    before, after = (
-        fit_nuisances(each, config).follow(sample.states.uniform(), final=True).q
-        for each in (sample, replace(sample, logs=replace(sample.logs, reward=reward)))
-    )
-    moved = np.abs(after - before).mean((1, 2, 3))
-    assert moved[0] < 0.5 * moved[1:].min()
+    fits = [fit_nuisances(each, config) for each in (sample, replace(sample, logs=replace(sample.logs, reward=reward)))]
+    pairs = [[fit.follow(sample.states.uniform(), final=True).q for fit in fits]]
+    if kind == "model":  # its networks too, which the counts might hide
+        pairs.append([np.array([prior.reward for prior in fit.model.priors]) for fit in fits])
+    for before, after in pairs:
+        moved = np.abs(after - before).reshape(5, -1).mean(1)
+        assert moved[0] < 0.5 * moved[1:].min()
 
 
 def test_correlated_players():
@@ -54,8 +70,9 @@ def test_correlated_players():
 
 def test_unlogged_states_get_the_right_masks():
     game = tz.make_game("oshi_zumo(coins=6,size=1,min_bid=1)")
-    sample = with_neighbours(make_sample(tz.collect(game, 100), 1.0))
-    added, real = sample.states[~sample.logged], game.tabulated.states
+    sample = make_sample(tz.collect(game, 100), 1.0)
+    planned = fit_nuisances(sample, FitConfig(), for_planning=True).sample.states
+    added, real = planned[~np.isin(planned.keys(), sample.states.keys())], game.tabulated.states
     same_obs = (added.obs[:, None] == real.obs).all(2).any(1)
     assert same_obs.any()
     assert np.isin(added.keys()[same_obs], real.keys()).all()

@@ -11,7 +11,12 @@ def test_tournaments_agree_with_exact_win_rates():
     exact = tz.score("soccer", tz.blend("soccer", "equilibrium", "uniform", (0, 1)), horizon=100)
     assert found.win_rate[1, 0] == pytest.approx(exact.win_rate_1, abs=0.02)
     assert found.win_rate[0, 1] > 0.9
-    assert found.error == pytest.approx(np.sqrt(found.win_rate * (1 - found.win_rate) / 3000))
+
+
+def test_a_tournaments_error_is_the_spread_over_repeats():
+    repeats = [tz.tournament(SKEWED, {"random": "uniform"}, games=200, seed=seed) for seed in range(150)]
+    spread = np.std([each.win_rate[0, 0] for each in repeats])
+    assert np.mean([each.error[0, 0] for each in repeats]) == pytest.approx(spread, rel=0.2)
 
 
 def test_a_trained_response_nears_the_exact_one():

@@ -82,7 +82,7 @@ def test_every_factory_is_used_and_dropout_survives_a_new_process():
 
         return factory
 
-    roles = ("q_network", "ratio_network", "behaviour_network", "policy_network")
+    roles = ("model_network", "q_network", "ratio_network", "behaviour_network", "policy_network")
     run = train(tz.collect(SMALL, 30), out="run", behaviour="fitted", **{role: counted(role) for role in roles})
     assert set(calls) == set(roles)
     with pytest.raises(tz.InputError, match="--policy-network"):
@@ -103,6 +103,7 @@ def test_every_factory_is_used_and_dropout_survives_a_new_process():
         ({"ratio_network": lambda shape, n: "network"}, "ratio_network.*str"),
         ({"q_network": lambda shape, n, shared=nn.LazyLinear(6): shared}, "new network"),  # noqa: B008
         ({"q_network": plain_network, "nuisances": "tabular"}, "no use for q_network"),
+        ({"model_network": plain_network, "nuisances": "network"}, "no use for model_network"),
         ({"behaviour_network": plain_network}, "unused"),
         ({"q_netwrok": plain_network}, "Unknown setting"),
     ],

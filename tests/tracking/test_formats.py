@@ -7,7 +7,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
-from support import plain_network
+from support import plain_network, train
 
 import torchtzmg as tz
 
@@ -30,3 +30,17 @@ def test_a_newer_format_is_refused():
     Path("run/run.json").write_text(json.dumps(record | {"format_version": 99}))
     with pytest.raises(tz.InputError, match="Upgrade"):
         tz.load_profile("run")
+
+
+def test_an_unfinished_format_1_run_resumes_and_a_finished_one_is_kept():
+    logs = STORED / "unfinished_logs.csv"
+    shutil.copytree(STORED / "unfinished", "unfinished")
+    resumed = train(logs, out="unfinished", policy_class="table", resume=True)
+    fresh = train(logs, out="fresh", policy_class="table")
+    assert resumed.history == fresh.history
+    assert tz.load_profile("unfinished").probs([[0]])[1] == pytest.approx(fresh.profile.probs([[0]])[1])
+    shutil.copytree(STORED / "table", "finished")
+    kept = train(logs, out="finished", policy_class="table", resume=True)
+    assert len(kept.history) == 4
+    assert Path("finished/profile.safetensors").read_bytes() == (STORED / "table/profile.safetensors").read_bytes()
+    assert "<html" in tz.report("finished").read_text()

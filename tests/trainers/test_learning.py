@@ -60,7 +60,11 @@ def test_every_estimator_with_every_policy_class(estimator, kind):
 def test_a_game_of_several_steps(small_logs, settings):
     run = train(small_logs, 0.6, **(FULL | settings))
     assert exploitability(SMALL, run) < 0.25 * tz.score(SMALL, "uniform", gamma=0.6).exploitability
-    assert run.final.get("bound/exploitability", np.inf) >= exploitability(SMALL, run)
+    if settings.get("method") == "bilevel":
+        assert exploitability(SMALL, run) <= run.final["bound/exploitability"] <= run.final["bound/trivial"]
+        assert (run.final["bound/exploitability"] < 0.5 * run.final["bound/trivial"]) == (
+            "linear" not in settings.values()
+        )
 
 
 def test_cloning():
@@ -112,4 +116,4 @@ def test_an_illegal_action_has_no_effect():
 def test_callbacks_and_early_stopping():
     logs = tz.collect(SKEWED, 300)
     assert len(train(logs, callbacks=[lambda now: now.number == 2], rounds=9).history) == 2
-    assert len(train(logs, patience=2, rounds=50).history) < 10
+    assert len(train(logs, patience=2, rounds=50, effort=1.0).history) < 10

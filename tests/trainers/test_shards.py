@@ -14,8 +14,9 @@ import torchtzmg as tz
 from torchtzmg.config import FitConfig
 from torchtzmg.data.logs import join_logs
 from torchtzmg.data.provenance import digest
+from torchtzmg.data.sample import sample_of
 from torchtzmg.data.shards import Shards
-from torchtzmg.nuisances.streaming import counts_of_others, sample_of
+from torchtzmg.nuisances.model import fit_dynamics
 
 
 def write_folder(frame, files=3):
@@ -57,27 +58,34 @@ def test_recurring_states_are_counted_in_every_shard():
     first, *others = shards.blocks().loaders
     config = FitConfig(gamma=0.6)
     sample = sample_of(first(), config)
-    counts, outside = counts_of_others(sample, Shards(shards.schema, others), config)
-    assert (sum(fold.rows.sum() for fold in counts), outside) == (4 * (60_000 - len(sample.logs)), 0)
+    streamed, notes = fit_dynamics(sample, None, config, Shards(shards.schema, others))
+    whole = fit_dynamics(sample_of(join_logs(list(shards)), config), None, config, None)[0]
+    assert streamed.pooled.reward == pytest.approx(whole.pooled.reward, abs=2e-4)
+    assert not notes
     assert tz.score(SMALL, train(shards, 0.6, rounds=30, nuisances="tabular")).exploitability < 0.01
     found = tz.evaluate(shards, "uniform", gamma=0.6, nuisances="tabular")["drl"]
     assert len(found.scores) == 3000
     assert found.low < tz.score(SMALL, "uniform", gamma=0.6).value < found.high < found.low + 0.03
 
 
-def test_networks_learn_across_shards():
+@pytest.mark.parametrize("nuisances", ["auto", "network"])
+def test_learning_across_shards(nuisances, monkeypatch):
     shards = tz.stream_logs(write_folder(blurred(600)), 3000)
-    run, uniform = train(shards, 0.6, rounds=30, effort=0.6, holdout=0.1), tz.score(SMALL, "uniform", gamma=0.6)
+    monkeypatch.setattr("torchtzmg.nuisances.streaming.BLOCK_SHARDS", 2)
+    run, uniform = (
+        train(shards, 0.6, rounds=20, effort=0.5, holdout=0.1, nuisances=nuisances),
+        tz.score(SMALL, "uniform", gamma=0.6),
+    )
     assert tz.score(SMALL, lambda obs: run.profile.probs(obs), gamma=0.6).exploitability < 0.35 * uniform.exploitability
     assert "Left out the 54" in tz.evaluate(shards, run, "is", effort=0.05, folds=2).notes[0]
-    assert tz.evaluate(shards, "uniform", "drl", gamma=0.6, effort=0.5)["drl"].estimate == pytest.approx(
-        uniform.value, abs=0.03
-    )
+    assert tz.evaluate(shards, "uniform", "drl", gamma=0.6, effort=0.5, nuisances=nuisances)[
+        "drl"
+    ].estimate == pytest.approx(uniform.value, abs=0.03)
 
 
 def test_two_processes_give_what_one_gives():
-    write_folder(blurred(200))
-    common = "parts --gamma 0.6 --shard-rows 1000 --effort 0.1"
+    write_folder(blurred(700))
+    common = "parts --gamma 0.6 --shard-rows 1200 --effort 0.1 --nuisances network"
 
     def command(processes, line):
         launcher = f"-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {free_port()}"

@@ -12,6 +12,7 @@ from torchtzmg.api.profiles import as_components, as_profile, discounting
 from torchtzmg.config import ESTIMATORS, Estimator, EvaluateConfig, ExploitConfig, make_config
 from torchtzmg.data.logs import Logs, join_logs
 from torchtzmg.data.provenance import all_fingerprints, id_keys, seen_in_training
+from torchtzmg.data.sample import sample_of
 from torchtzmg.data.shards import Shards, as_shards
 from torchtzmg.errors import InputError
 from torchtzmg.estimators.exploitability import Exploitability, ExploitabilityEstimator
@@ -19,8 +20,8 @@ from torchtzmg.estimators.results import Estimate, Results
 from torchtzmg.estimators.streamed import Estimates, streamed_values
 from torchtzmg.estimators.value_interval import value_interval
 from torchtzmg.networks.building import seeded
-from torchtzmg.nuisances.bundle import Networks, fit_nuisances
-from torchtzmg.nuisances.streaming import sample_of
+from torchtzmg.nuisances.choice import fit_nuisances
+from torchtzmg.nuisances.factories import Networks
 from torchtzmg.policies.profiles import Profile
 from torchtzmg.tracking.run_folder import RunFolder
 from torchtzmg.tracking.stored_profiles import store_profile
@@ -45,7 +46,7 @@ def evaluate(
     Args:
         profile: a profile, a run, a path, "uniform", or a function from observations to both players' probabilities.
         estimator: any of "is", "mis", "dm", "dr", "drl" and "bilevel".
-        settings: fields of `EvaluateConfig`, and the factories `q_network`, `ratio_network` and `behaviour_network`.
+        settings: fields of `EvaluateConfig`, and any network factory but `policy_network`.
     """
     return compare(logs, {"": profile}, estimator, **settings).values[""]
 
@@ -55,7 +56,7 @@ def compare(
 ) -> Comparison:
     """`evaluate` for several profiles on the same episodes and folds, with paired differences from the first."""
     networks, names = Networks.taken_from(settings), _estimators(estimator, "bilevel")
-    networks.refuse_unused("evaluate", "q_network", "ratio_network", "behaviour_network")
+    networks.refuse_unused("evaluate", "model_network", "q_network", "ratio_network", "behaviour_network")
     shards, loaded, config, notes = _prepare(logs, list(profiles.values()), make_config(EvaluateConfig, settings))
     scored: list[Estimator] = [name for name in names if name in ESTIMATORS]
     estimates: Estimates = [{} for _ in loaded]
@@ -86,7 +87,7 @@ def exploitability(
     Args:
         components: the profiles to mix, for the policy classes "mixture" and "state-mixture".
         out: a new folder for the last estimator's responses, as the profiles `best_response_1` and `best_response_2`.
-        settings: fields of `ExploitConfig`, and any of the four network factories.
+        settings: fields of `ExploitConfig`, and any of the network factories.
     """
     networks, names = Networks.taken_from(settings), _estimators(estimator)
     folders = [RunFolder(Path(out, f"best_response_{player}")) for player in (1, 2)] if out else []
@@ -96,15 +97,17 @@ def exploitability(
         settings.setdefault("policy_class", "network")
     shards, (loaded,), config, notes = _prepare(logs, [profile], make_config(ExploitConfig, settings))
     sample = sample_of(join_logs(list(shards)), config)
-    parts, policies = as_components(components, sample.logs.schema), loaded.on(sample.states)
+    parts = as_components(components, sample.logs.schema)
+    loaded.on(sample.states)  # a profile that does not fit the logs is refused before any training
     with seeded(config.seed, 6), networks.threads():
         nuisances = fit_nuisances(sample, config, networks)
+        policies = loaded.on(nuisances.sample.states)
         search = ExploitabilityEstimator(nuisances, policies, config, networks.policy_network, parts)
         found = {name: search.estimate(name) for name in names}
         for folder, response in zip(folders, found[names[-1]].responses() if folders else (), strict=True):
             with folder.opened({"config": vars(config)}, resume=False):
                 folder.save_profile(store_profile(response), all_fingerprints(shards))
-    return Results(found, (*notes, *nuisances.behaviour.notes))
+    return Results(found, (*notes, *nuisances.notes))
 
 
 def _estimators(given: str | Sequence[str], *more: str) -> list[Any]:

@@ -19,7 +19,7 @@ from torchtzmg.envs.scoring import exact_score
 from torchtzmg.envs.soccer import Soccer
 from torchtzmg.errors import InputError
 from torchtzmg.estimators.results import Results
-from torchtzmg.nuisances.bundle import Networks
+from torchtzmg.nuisances.factories import Networks
 from torchtzmg.policies.profiles import Profile
 from torchtzmg.tracking.archive import read_archive
 from torchtzmg.tracking.board import Board
@@ -65,8 +65,8 @@ def train(
         components: the profiles to mix, for the policy classes "mixture" and "state-mixture".
         callbacks: each is called with a `Round` after every round.
         detection: the bi-level method's D, a function of a tensor of ratios. Default: (x - 1) ** 2 / 2.
-        settings: fields of `TrainConfig`, and the factories `q_network`, `ratio_network`, `behaviour_network` and
-            `policy_network`, each `f(input_shape, n_outputs) -> nn.Module`.
+        settings: fields of `TrainConfig`, and the factories `model_network`, `q_network`, `ratio_network`,
+            `behaviour_network` and `policy_network`, each `f(input_shape, n_outputs) -> nn.Module`.
     """
     networks, config = Networks.taken_from(settings), make_config(TrainConfig, settings | {"gamma": gamma})
     if resume and out is None:
@@ -94,6 +94,9 @@ def train(
         "logs": [digest(shard) for shard in shards],
         "game": game if isinstance(game, str) else None,
     }
+    if resume and folder.finished_in_older_format:
+        with folder.opened(record, resume):
+            return _stored_run(folder, networks)
     with folder.opened(record, resume), Board(folder.path) as board, networks.threads():
         trainer = build_trainer(kept, config, networks, parts, detection)
         watchers = [_exact_scores(rules, trainer.profile, config)] if rules and rules.finite else []
@@ -112,6 +115,12 @@ def train(
                 _add_held_out(run, held_out.blocks()[0], config, networks)
         _write_results(run, folder, board, kept, rules)
     return run
+
+
+def _stored_run(folder: RunFolder, networks: Networks) -> Run:
+    results = folder.read_json("results.json") if (folder.path / "results.json").exists() else {}
+    history, final, warnings = results.get("history", []), results.get("final", {}), results.get("warnings", [])
+    return Run(folder.path, folder.load_profile(networks.policy_network), history, final, {}, warnings)
 
 
 def _with_discount(config: TrainConfig, resumed: RunFolder | None, game: Game | None, shards: Shards) -> TrainConfig:

@@ -120,6 +120,8 @@ class TakesPolicyNetwork:
 
 @dataclass(frozen=True, kw_only=True)
 class TakesNetworks(TakesPolicyNetwork):
+    model_network: str | None = None
+    """module:function that builds your own body for the transition model."""
     q_network: str | None = None
     """module:function that builds your own Q network."""
     ratio_network: str | None = None
@@ -128,7 +130,8 @@ class TakesNetworks(TakesPolicyNetwork):
     """module:function that builds your own behaviour network."""
 
     def nuisance_factories(self) -> dict[str, Any]:
-        return {role: imported(getattr(self, role)) for role in ("q_network", "ratio_network", "behaviour_network")}
+        roles = ("model_network", "q_network", "ratio_network", "behaviour_network")
+        return {role: imported(getattr(self, role)) for role in roles}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,6 +6,7 @@ MAX_ACTIONS = 256
 MAX_CATEGORIES = 4096
 MAX_COLUMNS = 65_536
 MAX_CELLS = 30_000_000  # distinct states times pairs of actions, in memory at once
+MOST_LONE_STATES = 1000  # for a table of states that do not recur
 
 
 def check_limit(count: int, limit: int, what: str, remedy: str = "") -> None:

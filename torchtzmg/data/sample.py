@@ -6,11 +6,14 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import solve_banded
 
+from torchtzmg.config import FitConfig
 from torchtzmg.data.limits import MAX_CELLS, check_limit
 from torchtzmg.data.logs import Logs
 from torchtzmg.data.schema import Pair
 from torchtzmg.data.states import States
 from torchtzmg.errors import InputError
+
+_MOSTLY = 0.6
 
 
 def sum_to_go(terms: np.ndarray, carry: np.ndarray) -> np.ndarray:
@@ -31,6 +34,7 @@ class Sample:
     ended: np.ndarray
     fold: np.ndarray
     reference: "Sample | None" = None  # for a shard: the first shard, whose scaling all of them share
+    point: np.ndarray | None = None  # per row, where states were merged: equal for rows that were truly alike
 
     @property
     def basis(self) -> "Sample":
@@ -85,27 +89,26 @@ class Sample:
             float(max(most, reward.max(), along.max() * before + last * reward.max())),
         )
 
+    def episodes_visiting(self, label: np.ndarray) -> np.ndarray:
+        """For each label, from a label per row."""
+        return np.bincount(np.unique(label * self.logs.n_episodes + self.logs.episode) // self.logs.n_episodes)
+
+    @cached_property
+    def recurring(self) -> np.ndarray:
+        """The rows at a state that another episode visits too."""
+        label = self.state if self.point is None else self.point
+        return self.episodes_visiting(label)[label] > 1
+
     @cached_property
     def states_recur(self) -> bool:
-        """Whether most rows are at a state that another episode visits too, so that tables say something."""
-        if self.reference:
-            return self.reference.states_recur
-        visits = np.unique(self.state * self.logs.n_episodes + self.logs.episode) // self.logs.n_episodes
-        return bool((np.bincount(visits)[self.state] > 1).mean() > 0.6)
+        """Whether most rows do, so that tables say something."""
+        return self.reference.states_recur if self.reference else bool(self.recurring.mean() > _MOSTLY)
 
-    @cached_property
-    def logged(self) -> np.ndarray:
-        """Which states the logs show. The others were added by `with_states`."""
-        return np.isin(np.arange(len(self.states)), np.concatenate([self.state, self.next_state]))
-
-    def with_states(self, rows: np.ndarray, masks: Pair | None) -> "Sample":
-        """With more states, given like `States.rows`, that no row visits."""
-        rows, width = np.vstack([self.states.rows, rows]), self.states.obs.shape[1]
-        step = None if self.horizon is None else rows[:, width].astype(np.int64)
-        masks = masks and (np.vstack([self.states.legal[0], masks[0]]), np.vstack([self.states.legal[1], masks[1]]))
-        states, which = States(self.states.schema, rows[:, :width], masks, step).distinct()
+    def merged(self, states: States, which: np.ndarray, point: np.ndarray) -> "Sample":
+        """With each state replaced by one of `states`. `point` is equal for those that are truly alike."""
         next_state = np.where(self.next_state >= 0, which[self.next_state], -1)
-        return replace(self, states=states, state=which[self.state], next_state=next_state)
+        point = np.unique(point, return_inverse=True)[1][self.state]
+        return replace(self, states=states, state=which[self.state], next_state=next_state, point=point, reference=None)
 
     @cached_property
     def blind_spots(self) -> np.ndarray:
@@ -173,6 +176,12 @@ def make_sample(logs: Logs, gamma: float, horizon: int | None = None, folds: int
     if horizon is None:
         _refuse_hidden_clock(sample)
     return sample if sample.usable.all() or not ended.any() else _balance_cut_offs(sample, seed)
+
+
+def sample_of(logs: Logs, config: FitConfig, reference: Sample | None = None) -> Sample:
+    if config.gamma is None:
+        raise TypeError("The discount must be settled before a sample is made.")
+    return replace(make_sample(logs, config.gamma, config.horizon, config.folds, config.seed), reference=reference)
 
 
 def _balance_cut_offs(sample: Sample, seed: int) -> Sample:

@@ -56,9 +56,9 @@ class Shards:
             lambda logs: logs.split(fraction, seed)[1]
         )
 
-    def blocks(self) -> "Shards":
+    def blocks(self, size: int = BLOCK_SHARDS) -> "Shards":
         """Fewer, larger pieces."""
-        groups = np.array_split(np.arange(len(self)), -(-len(self) // BLOCK_SHARDS))
+        groups = np.array_split(np.arange(len(self)), -(-len(self) // size))
         return Shards(
             self.schema, [partial(lambda group: join_logs([self[i] for i in group]), group) for group in groups]
         )

@@ -67,6 +67,16 @@ class States:
         """The observation, then the step if there is one."""
         return self.obs if self.step is None else np.column_stack([self.obs, self.step])
 
+    @cached_property
+    def mask_keys(self) -> np.ndarray:
+        """Equal for states with the same legal moves."""
+        return row_keys(np.hstack(self.masks)) if self.masks else np.zeros(len(self), dtype=np.int64)
+
+    def like(self, rows: np.ndarray, masks: Pair | None = None) -> "States":
+        """Other states of this schema, given like `rows`."""
+        step = None if self.step is None else rows[:, -1].astype(np.int64)
+        return States(self.schema, rows[:, : self.obs.shape[1]], masks, step)
+
     def keys(self) -> np.ndarray:
         return row_keys(np.column_stack([self.rows, *self.masks]) if self.masks else self.rows)
 
@@ -84,3 +94,8 @@ class States:
     def describe(self, row: int) -> str:
         cells = self[row : row + 1].columns()
         return "(" + (", ".join(f"{name}={column[0]}" for name, column in cells.items()) or "the only state") + ")"
+
+
+def join_states(first: States, second: States) -> States:
+    masks = first.masks and (np.vstack([first.legal[0], second.legal[0]]), np.vstack([first.legal[1], second.legal[1]]))
+    return first.like(np.vstack([first.rows, second.rows]), masks)

@@ -30,21 +30,23 @@ def refuse_no_overlap(fitted: Fitted) -> None:
 
 def guessing_error(fitted: Fitted) -> float | None:
     """Held-out errors on cells with a single row show how well cells with none are guessed, if there are enough."""
-    sample = fitted.sample
+    sample = fitted.nuisances.counted
     lone = sample.usable & (sample.cell_counts.ravel()[sample.cell] == 1)
     return float(np.mean(fitted.residuals[lone] ** 2)) if lone.sum() >= 10 else None
 
 
 def coverage(fitted: Fitted) -> Coverage:
-    sample = fitted.sample
-    flow = (fitted.visits[..., None, None] * joint(fitted.policies)).mean(0)
+    sample, dynamics, played, q = fitted.nuisances.counted, fitted.nuisances.dynamics, joint(fitted.policies), fitted.q
+    if dynamics:
+        played, q = (np.stack([dynamics.pooled.by_state(fold) for fold in own]) for own in (played, q))
+    flow = (fitted.visits[..., None, None] * played).mean(0)
     total = max(flow.sum(), 1e-300)
     avoided = flow[sample.blind_spots].sum() / total
     if not sample.states_recur:
         return Coverage(avoided, 0.0, 0.0)
     untried, error = flow * (sample.cell_counts == 0), guessing_error(fitted)
     own = (np.ptp(sample.value_range) ** 2 / 4 if error is None else error) * (untried**2).sum()
-    shared = (untried * fitted.q).sum((1, 2, 3)).var() * sample.n_folds
+    shared = (untried * q).sum((1, 2, 3)).var() * sample.n_folds
     return Coverage(avoided, untried.sum() / total, own + shared)
 
 

@@ -18,13 +18,17 @@ from torchtzmg.losses.score import CUMULATIVE, USES_Q, Scored, score, shrunk_est
 from torchtzmg.nuisances.bundle import Fitted
 from torchtzmg.nuisances.ratios import leaving
 
+_SHRINK = 2.0  # rows; only where states recur can a cell's residuals show whether the model errs
+
 
 def estimate_values(fitted: Fitted, estimators: Iterable[Estimator], config: EvaluateConfig) -> dict[str, Estimate]:
     refuse_no_overlap(fitted)
     return {name: estimate_value(fitted, name, config) for name in estimators}
 
 
-def estimate_value(fitted: Fitted, estimator: Estimator, config: EvaluateConfig, shrink: float = 2.0) -> Estimate:
+def estimate_value(
+    fitted: Fitted, estimator: Estimator, config: EvaluateConfig, shrink: float | None = None
+) -> Estimate:
     """IS, DR and DRL get Student intervals. DM and MIS get DRL's, stretched to reach their own estimate.
 
     The spread of DM's scores ignores the error of Q, and that of MIS's the error of the ratio. DRL's score is each of
@@ -39,6 +43,7 @@ def estimate_value(fitted: Fitted, estimator: Estimator, config: EvaluateConfig,
     own = scored(estimator)
     judged_by = "drl" if estimator in ("dm", "mis") or (estimator == "dr" and cut_off) else estimator
     judge, found = own if judged_by == estimator else scored("drl"), coverage(fitted)
+    shrink = _SHRINK * fitted.nuisances.counted.states_recur if shrink is None else shrink
     estimate = shrunk_estimate(fitted, own, shrink) if estimator == "drl" else float(own.scores.mean())
     size, problems = weight_problems(fitted, judge, judged_by in CUMULATIVE)
     problems += coverage_problems(found, estimator in USES_Q)

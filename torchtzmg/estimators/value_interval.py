@@ -13,7 +13,7 @@ from torchtzmg.losses.feature_critic import FeatureCritic
 from torchtzmg.losses.features import Features
 from torchtzmg.losses.table_critic import TableCritic
 from torchtzmg.networks.building import pick_device
-from torchtzmg.nuisances.bundle import Networks
+from torchtzmg.nuisances.factories import Networks
 from torchtzmg.policies.profiles import Profile
 
 _BOOTSTRAP_DRAWS = 200

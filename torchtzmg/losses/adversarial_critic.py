@@ -16,10 +16,12 @@ from torchtzmg.losses.features import Features
 from torchtzmg.networks.building import StackedMlp, build_network, pick_device, predict
 from torchtzmg.networks.encoding import Encoder
 from torchtzmg.networks.fitting import Fitter
-from torchtzmg.nuisances.bundle import Networks
+from torchtzmg.nuisances.factories import Networks
 
 _INNER_ROUNDS = 10
 _LARGEST_RATIO = 50.0
+_Q_RATE, _TAU_RATE = 3e-3, 1e-3
+_DUEL_PACE = 1 / 30  # of q's rate, while it plays against tau
 
 
 class AdversarialCritic(Critic):
@@ -52,9 +54,9 @@ class AdversarialCritic(Critic):
             )
         else:  # the closed form is already linear in the features, so only a correction is learned
             self._q_inputs, q_network = self._tensor(features.states), StackedMlp(1, [features.states.shape[1], width])
-        self._q = Fitter(q_network, device)
+        self._q = Fitter(q_network, config, _Q_RATE)
         self._tau = Fitter(
-            build_network(networks.ratio_network, "ratio_network", 1, encoder.shape, width, (64, 64)), device
+            build_network(networks.ratio_network, "ratio_network", 1, encoder.shape, width, (64, 64)), config, _TAU_RATE
         )
         self._taken, self._reward = self._tensor(features.taken), self._tensor(sample.logs.reward)
         self._path = torch.tensor(
@@ -93,8 +95,8 @@ class AdversarialCritic(Critic):
 
         for inner in range(1, self._config.steps(_INNER_ROUNDS) + 1):
             decay = 1 / (1 + 0.3 * inner**0.25)
-            self._tau.fit(lambda rows: -objective(rows), self._weights, 4, 1e-3 * decay)
-            self._q.fit(objective, self._weights, 1, 1e-4 * decay)
+            self._tau.fit(lambda rows: -objective(rows), self._weights, 4, decay)
+            self._q.fit(objective, self._weights, 1, _DUEL_PACE * decay)
         q = base + scale * predict(self._q.network, self._q_inputs, 1)[0]
         with torch.no_grad():
             self._tau.network.eval()
@@ -116,7 +118,7 @@ class AdversarialCritic(Critic):
             gap = self._q.network(self._inputs[rows]) - wanted[rows]
             return (gap**2).mean() + 10 * gap.var(-1, correction=0).mean()  # differences between actions matter most
 
-        self._q.fit(loss, self._sample.state_counts[None], self._config.steps(150), 3e-3, anneal=True)
+        self._q.fit(loss, self._sample.state_counts[None], self._config.steps(150), anneal=True)
         return base, scale
 
     def state_dict(self) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from torchtzmg.config import Estimator, FitConfig
+from torchtzmg.config import Estimator, ExploitConfig
 from torchtzmg.data.schema import Pair
 from torchtzmg.exact.tables import action_values, seated
 from torchtzmg.losses.mirror import log_policy
@@ -18,6 +18,7 @@ from torchtzmg.nuisances.bundle import Fitted, Nuisances
 from torchtzmg.nuisances.q_functions import of_fold
 
 _MOST_ITERATIONS = 25
+_FITTING_STEPS = 600
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Responder:
     policy_class: PolicyClass
     profile: Pair
     player: int
-    config: FitConfig
+    config: ExploitConfig
 
     def against(self, response: np.ndarray, final: bool = False) -> Fitted:
         basis = self.policy_class.basis
@@ -37,7 +38,7 @@ class Responder:
 
     def per_fold(self) -> np.ndarray:
         """Each fold's response to its own Q, so that the fold's episodes have no say in it."""
-        if self.policy_class.kind == "mixture":
+        if self.config.policy_class == "mixture":
 
             def start_value(fold: int, fitted: Fitted) -> float:
                 return float(fitted.values[fold] @ fitted.sample.start)
@@ -47,17 +48,18 @@ class Responder:
         if dynamics is None:
             return self._iterate(lambda fitted: fitted.q)
         # Each move costs its standard error, so among near equals it takes those that held-out episodes can confirm.
-        doubt = dynamics.standard_errors(sample, dynamics.pooled.values(self.profile, 1e-6))
-        cost = replace(dynamics.pooled, reward=(2 * self.player - 1) * doubt)
-        return self._iterate(
-            lambda fitted: (
-                fitted.q + np.stack([cost.q(of_fold(fitted.policies, k), 1e-5) for k in range(sample.n_folds)])
-            )
-        )
+        errors = dynamics.standard_errors(dynamics.pooled.values(self.profile, 1e-6))
+        cost = replace(dynamics.pooled, reward=(2 * self.player - 1) * errors)
+
+        def charged(fitted: Fitted) -> np.ndarray:
+            costs = (cost.q(of_fold(fitted.policies, fold), 1e-5) for fold in range(sample.n_folds))
+            return fitted.q + np.stack([cost.by_view(own) for own in costs])
+
+        return self._iterate(charged)
 
     def pooled(self, estimator: Estimator, shrink: bool) -> np.ndarray:
         """The response that maximises the estimate from all episodes."""
-        if self.policy_class.kind == "mixture":
+        if self.config.policy_class == "mixture":
             return self._shared(lambda fitted: score(fitted, estimator).scores.mean())
         games = StageGames(self.nuisances, estimator, shrink)
         return self._iterate(lambda fitted: games(fitted)[None])
@@ -94,12 +96,11 @@ class Responder:
 
     def within_class(self, responses: np.ndarray, fresh_class: Callable[[], PolicyClass]) -> np.ndarray:
         """The nearest responses that a network can hold, where the class cannot hold every one."""
-        if self.policy_class.kind != "network" or self.policy_class.remembers:
+        if self.config.policy_class != "network":
             return responses
         held = []
         for response in responses:
             network = fresh_class()
-            logits = seated(log_policy(response), log_policy(self.profile[1 - self.player]), self.player)
-            network.fit(logits, steps=600, anneal=True)
+            network.fit(self.player, log_policy(response), steps=_FITTING_STEPS, anneal=True)
             held.append(network.policies(network.logits())[self.player])
         return np.array(held)

@@ -3,7 +3,7 @@
 from torchtzmg.config import BilevelSettings
 from torchtzmg.data.sample import Sample
 from torchtzmg.errors import InputError
-from torchtzmg.nuisances.bundle import Networks
+from torchtzmg.nuisances.factories import Networks
 
 
 def q_class(

@@ -6,27 +6,27 @@ from torchtzmg.data.schema import Pair
 
 ILLEGAL = -1e4  # a logit whose probability is exactly 0
 _FLOOR = -25.0  # from here a legal action can still come back
-_LEAST_PULL = 0.002  # of a game's range, toward where the steps began: it damps circling and adds no bias
+_PROXIMAL = 0.002  # of a game's range, toward where the steps began: it damps circling and adds no bias
 
 
 def log_policy(policy: np.ndarray) -> np.ndarray:
     return np.log(policy.clip(1e-12))
 
 
-def mirror_steps(games: np.ndarray, logits: Pair, anchors: Pair, legal: Pair, pull: np.ndarray, steps: int) -> Pair:
-    """Move toward the saddle point of `p1' G p2 - pull * (KL(p1, anchor1) - KL(p2, anchor2))`.
+def mirror_steps(games: np.ndarray, logits: Pair, priors: Pair, legal: Pair, kl_weight: np.ndarray, steps: int) -> Pair:
+    """Move toward the saddle point of `p1' G p2 - kl_weight * (KL(p1, prior1) - KL(p2, prior2))`.
 
-    Each step is `l <- (l + size * (advantage + pull * log anchor)) / (1 + size * pull)`. Each player looks ahead to
-    the other's next move (extragradient).
+    Each step is `l <- (l + size * (advantage + kl_weight * log prior)) / (1 + size * kl_weight)`. Each player looks
+    ahead to the other's next move (extragradient).
     """
     centred, size, span = _step_sizes(games, legal)
-    decay = np.where(size > 0, size * (pull + _LEAST_PULL * span), 1.0)
+    decay = np.where(size > 0, size * (kl_weight + _PROXIMAL * span), 1.0)
     keep = _by_state(1 / (1 + decay))
     scaled = _by_state(centred * size[:, None, None]) * keep
-    steadying = np.where(size > 0, size * _LEAST_PULL * span, 0.0)[:, None]
+    steadying = np.where(size > 0, size * _PROXIMAL * span, 0.0)[:, None]
     bases = [
-        _by_state((decay[:, None] - steadying) * log_policy(anchor) + steadying * own * mask) * keep
-        for anchor, own, mask in zip(anchors, logits, legal, strict=True)
+        _by_state((decay[:, None] - steadying) * log_policy(prior) + steadying * own * mask) * keep
+        for prior, own, mask in zip(priors, logits, legal, strict=True)
     ]
     barred = [_by_state(np.where(mask, 0.0, ILLEGAL)) for mask in legal]
 

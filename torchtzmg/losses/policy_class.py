@@ -1,5 +1,6 @@
 """A profile being learned: its class decides which policies it can hold, and fitting projects onto that class."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,124 +17,190 @@ from torchtzmg.exact.matrix_games import solve_matrix_games
 from torchtzmg.losses.mirror import ILLEGAL, log_policy
 from torchtzmg.networks.building import Factory, pick_device, seeded
 from torchtzmg.networks.encoding import Encoder
-from torchtzmg.networks.fitting import Fitter
+from torchtzmg.networks.fitting import Fitter, take
+from torchtzmg.nuisances.representation import lossless_encoder
 from torchtzmg.policies.learned import LearnedProfile, PolicyModule, masked_softmax, mixed
 from torchtzmg.policies.profiles import Profile
 
 Components = Sequence[Sequence[Profile]]
 
+COPYING_STEPS = 1500  # to fit a network to a policy that is already known
+_RATE, _OWN_NETWORK_RATE = 1e-2, 4e-3
+_SLACK, _RARE_WEIGHT = 0.5, 1e-3  # in nats
+_TIE_BREAK = 0.005  # of a stage game's range
+_LEAST_WEIGHT = 1e-3  # of any component in the safest mixture
 
-class PolicyClass:
+
+class PolicyClass(ABC):
     """`legal`, logits and stage games here range over a player's *choices*: actions, or a mixture's components."""
 
-    def __init__(
-        self,
-        sample: Sample,
-        config: FitConfig,
-        kind: PolicyKind,
-        factory: Factory | None = None,
-        components: Components = (),
-        remember: bool = True,
-    ) -> None:
-        states, self.kind, self._sample, self._config = sample.states, kind, sample, config
-        if bool(components) != kind.endswith("mixture"):
-            raise InputError("Components go with the policy classes 'mixture' and 'state-mixture', which need them.")
-        if factory is not None and kind != "network":
-            raise InputError(f"The policy class {kind!r} has no use for policy_network. Leave it out.")
-        widths = [len(own) for own in components] or states.schema.n_actions
-        self.remembers = kind in ("table", "state-mixture") or (
-            kind == "network" and sample.states_recur and not factory and remember
-        )
-        self._device = pick_device(config.device)
-        with seeded(config.seed, 4):
-            encoder = Encoder.fit(sample.basis.states) if kind == "network" else None
-            keys = states.keys() if self.remembers else np.zeros(0)
-            self._module = PolicyModule(widths, encoder, factory, keys, states.masks is not None).to(self._device)
-        self.profile = LearnedProfile(states.schema, self._module, sample.gamma, sample.horizon, components)
-        self.basis = self.profile.basis(states) if components else None
-        first, second = (np.ones((len(states), width), dtype=bool) for width in widths)
-        self.legal = (first, second) if components else states.legal
-        self._rows = torch.tensor(states.rows, dtype=torch.float64, device=self._device)
-        self._fitters = [Fitter(network, self._device, decay=0.01) for network in self._module.networks.values()]
-        self._inputs = encoder(self._rows) if encoder else self._rows
-        self._rate = 3e-3 if factory else 5e-3
+    basis: Pair | None = None  # a mixture's components, `[S, components, A]`
+    holds_any_policy = False
+
+    def __init__(self, sample: Sample, config: FitConfig, module: PolicyModule, components: Components = ()) -> None:
+        self._sample, self._config, self._module = sample, config, module.to(pick_device(config.device))
+        self.profile = LearnedProfile(sample.states.schema, module, sample.gamma, sample.horizon, components)
+        self.legal = sample.states.legal
 
     def logits(self) -> Pair:
         return self.profile.logits(self._sample.states)
 
-    def policies(self, logits: Pair) -> Pair:
-        """Policies over actions."""
-        if self.basis is not None:
-            return mixed(logits, self.basis)
+    def choices(self, logits: Pair) -> Pair:
         return masked_softmax(logits[0], self.legal[0]), masked_softmax(logits[1], self.legal[1])
 
-    def damped(self, old: Pair, new: Pair, round_index: int) -> Pair:
-        """Logits part of the way from old to new, and less each round.
-
-        Where the stage games swing with the policies, whole steps toward their solutions would circle.
-        """
-        share = 2 / (round_index + 2)
-        first, second = (
-            log_policy((1 - share) * masked_softmax(before, legal) + share * masked_softmax(after, legal))
-            for before, after, legal in zip(old, new, self.legal, strict=True)
-        )
-        return first, second
-
-    def over_choices(self, games: np.ndarray) -> np.ndarray:
-        return games if self.basis is None else self.basis[0] @ games @ self.basis[1].transpose(0, 2, 1)
-
-    def safest(self, games: np.ndarray) -> Pair:
-        """For mixtures: the weights that concede least to a rival who may play any action."""
-        if self.basis is None:
-            raise TypeError("Only a mixture has components to weigh.")
-        actions = self._sample.states.legal
-        first = solve_matrix_games(self.basis[0] @ games, (self.legal[0], actions[1])).row
-        second = solve_matrix_games(games @ self.basis[1].transpose(0, 2, 1), (actions[0], self.legal[1])).column
-        return first + 1e-3, second + 1e-3
+    def policies(self, logits: Pair) -> Pair:
+        """Policies over actions."""
+        return self.choices(logits)
 
     def uniform(self) -> Pair:
         return uniform_over(self.legal)
 
-    def fit_policies(self, policies: Pair, steps: int = 1000) -> None:
-        self.fit((log_policy(policies[0]), log_policy(policies[1])), steps=steps, anneal=True)
+    def regularised(self, games: np.ndarray, clone: Pair, kl_weight: np.ndarray) -> tuple[np.ndarray, Pair, np.ndarray]:
+        """The stage games over this class's choices, the priors to stay near, and the weight of the KL terms."""
+        return games, clone, kl_weight
+
+    def blended(self, old: Pair, new: Pair, share: float) -> Pair:
+        """The logits of policies that are `share` of the way from old to new."""
+        pairs = zip(self.choices(old), self.choices(new), strict=True)
+        first, second = (log_policy((1 - share) * before + share * after) for before, after in pairs)
+        return first, second
+
+    def copy(self, policies: Pair, steps: int = COPYING_STEPS) -> None:
+        for player, policy in enumerate(policies):
+            self.fit(player, log_policy(policy), steps=steps, anneal=True)
 
     def fit(
-        self, logits: Pair, visits: np.ndarray | None = None, steps: int = 30, pace: float = 1.0, anneal: bool = False
+        self,
+        player: int,
+        logits: np.ndarray,
+        visits: np.ndarray | None = None,
+        *,
+        steps: int = 1,
+        pace: float = 1.0,
+        anneal: bool = False,
     ) -> None:
-        """Come as near to the logits as the class allows, minding visited states most.
+        """Bring one player as near to the logits as the class allows, minding visited states most.
 
         A best response leaves the profile's own path, so logged states and all states keep a share of the weight.
         """
-        shares = [self._sample.state_counts, np.ones(len(self._rows)), *([] if visits is None else [visits])]
+        shares = [self._sample.state_counts, np.ones(len(logits)), *([] if visits is None else [visits])]
         weights = np.sum([share / max(share.sum(), 1e-300) for share in shares], axis=0)
-        targets = [masked_softmax(own, legal) for own, legal in zip(logits, self.legal, strict=True)]
-        for player in map(int, self._module.networks):
-            self._fit_network(player, targets[player], weights, self._config.steps(steps), pace, anneal)
-        with torch.no_grad():
-            if self.basis is not None:
-                mean = log_policy(np.average(np.hstack(targets), axis=0, weights=weights))
-                self._module.bias.copy_(torch.tensor(mean))
-            if self.remembers:  # the sample's states are in key order, like the offsets
-                self._module.offsets.zero_()
-                self._module.offsets.copy_(torch.tensor(np.hstack(logits) - np.hstack(self.logits())))
+        self._project(player, logits, weights, self._config.steps(steps), pace, anneal)
 
-    def _fit_network(
-        self, player: int, target: np.ndarray, weights: np.ndarray, steps: int, pace: float, anneal: bool
-    ) -> None:
-        network, illegal = self._module.networks[str(player)], torch.tensor(~self.legal[player], device=self._device)
-        wanted = torch.tensor(target, dtype=torch.float32, device=self._device)
-
-        def loss(rows: Tensor) -> Tensor:
-            log_probs = network(self._inputs[rows]).masked_fill(illegal[rows], ILLEGAL).log_softmax(-1)
-            return -(wanted[rows] * log_probs).sum(-1).mean()
-
-        self._fitters[player].fit(loss, weights[None], steps, self._rate * pace, anneal)
+    @abstractmethod
+    def _project(
+        self, player: int, logits: np.ndarray, weights: np.ndarray, steps: int, pace: float, anneal: bool
+    ) -> None: ...
 
     def state_dict(self) -> dict[str, Any]:
-        optimisers = [fitter.optimiser.state for fitter in self._fitters]
-        return {"module": dict(self._module.state_dict()), "optimisers": optimisers}
+        return dict(self._module.state_dict())
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._module.load_state_dict(state["module"])
-        for fitter, stored in zip(self._fitters, state["optimisers"], strict=True):
-            fitter.optimiser.load(stored)
+        self._module.load_state_dict(state)
+
+
+class NetworkPolicies(PolicyClass):
+    """A network for each player, and nothing else."""
+
+    def __init__(self, sample: Sample, config: FitConfig, encoder: Encoder, factory: Factory | None) -> None:
+        states, encoder = sample.states, encoder.suited_to(factory, sample.basis.states)
+        with seeded(config.seed, 4):
+            module = PolicyModule(states.schema.n_actions, states.masks is not None, encoder=encoder, factory=factory)
+        super().__init__(sample, config, module)
+        rate = _OWN_NETWORK_RATE if factory else _RATE
+        self._fitters = {player: Fitter(network, config, rate) for player, network in module.networks.items()}
+        self._inputs = encoder.encode(states)
+
+    def _project(
+        self, player: int, logits: np.ndarray, weights: np.ndarray, steps: int, pace: float, anneal: bool
+    ) -> None:
+        if (fitter := self._fitters.get(str(player))) is None:  # an absent second player
+            return
+        legal = self.legal[player]
+        wanted, barred = (
+            torch.tensor(values, dtype=torch.float32, device=fitter.device)
+            for values in (masked_softmax(logits, legal), ILLEGAL * ~legal)
+        )
+
+        def loss(rows: Tensor) -> Tensor:
+            found = (fitter.network(take(self._inputs, rows)) + take(barred, rows)).mT.log_softmax(1)
+            target = take(wanted, rows).mT
+            # Cross-entropy hardly minds a rare action becoming far rarer, and from there no mirror step brings it back.
+            too_rare = (target.log() - _SLACK - found).clamp(min=0)
+            return (_RARE_WEIGHT * too_rare - target * found).sum(1).mean()
+
+        fitter.fit(loss, weights[None], steps, pace, anneal)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {player: fitter.state_dict() for player, fitter in self._fitters.items()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for player, fitter in self._fitters.items():
+            fitter.load_state_dict(state[player])
+
+
+class TablePolicies(PolicyClass):
+    """Free logits at the sample's states."""
+
+    holds_any_policy = True
+
+    def __init__(self, sample: Sample, config: FitConfig) -> None:
+        states = sample.states
+        super().__init__(sample, config, PolicyModule(states.schema.n_actions, states.masks is not None, states.keys()))
+
+    def _project(
+        self, player: int, logits: np.ndarray, weights: np.ndarray, steps: int, pace: float, anneal: bool
+    ) -> None:
+        self._module.set_logits(player, logits)  # the sample's states are in key order, like the module's
+
+
+class Mixtures(PolicyClass):
+    """Weights on given profiles: for each state, or one set for all. Unknown states get the mean weights."""
+
+    basis: Pair
+
+    def __init__(self, sample: Sample, config: FitConfig, components: Components, by_state: bool) -> None:
+        states, widths = sample.states, [len(own) for own in components]
+        module = PolicyModule(widths, states.masks is not None, states.keys() if by_state else None)
+        super().__init__(sample, config, module, components)
+        self.basis, self._by_state = self.profile.basis(states), by_state
+        self.legal = np.ones((len(states), widths[0]), dtype=bool), np.ones((len(states), widths[1]), dtype=bool)
+
+    def policies(self, logits: Pair) -> Pair:
+        return mixed(logits, self.basis)
+
+    def regularised(self, games: np.ndarray, clone: Pair, kl_weight: np.ndarray) -> tuple[np.ndarray, Pair, np.ndarray]:
+        """A narrow class often has many max-mins, so it leans to the weights that concede least to any action."""
+        actions, (first, second) = self._sample.states.legal, (self.basis[0], self.basis[1].transpose(0, 2, 1))
+        safest = (
+            solve_matrix_games(first @ games, (self.legal[0], actions[1])).row + _LEAST_WEIGHT,
+            solve_matrix_games(games @ second, (actions[0], self.legal[1])).column + _LEAST_WEIGHT,
+        )
+        return first @ games @ second, safest, kl_weight + _TIE_BREAK * np.ptp(games, axis=(1, 2))
+
+    def _project(
+        self, player: int, logits: np.ndarray, weights: np.ndarray, steps: int, pace: float, anneal: bool
+    ) -> None:
+        mean = log_policy(np.average(masked_softmax(logits, self.legal[player]), axis=0, weights=weights))
+        self._module.set_logits(player, logits if self._by_state else logits[:0], mean)
+
+
+def policy_class(
+    sample: Sample,
+    config: FitConfig,
+    kind: PolicyKind,
+    factory: Factory | None = None,
+    components: Components = (),
+    encoder: Encoder | None = None,
+) -> PolicyClass:
+    if bool(components) != kind.endswith("mixture"):
+        raise InputError("Components go with the policy classes 'mixture' and 'state-mixture', which need them.")
+    if kind == "network":
+        return NetworkPolicies(sample, config, encoder or lossless_encoder(sample.basis), factory)
+    if factory is not None:
+        raise InputError(f"The policy class {kind!r} has no use for policy_network. Leave it out.")
+    return (
+        TablePolicies(sample, config)
+        if kind == "table"
+        else Mixtures(sample, config, components, kind == "state-mixture")
+    )

@@ -78,8 +78,8 @@ def shrinkage(cells: np.ndarray, residuals: np.ndarray) -> float:
 
 def shrunk_estimate(fitted: Fitted, scored: Scored, most_rows: float) -> float:
     """DRL with the residuals of rarely seen cells shrunk, where a learned model has pooled evidence across cells."""
-    sample, dynamics = fitted.sample, fitted.nuisances.dynamics
-    if dynamics is None or not dynamics.guess_weight:
+    sample, dynamics = fitted.nuisances.counted, fitted.nuisances.dynamics
+    if dynamics is None or not dynamics.prior_rows:
         return float(scored.scores.mean())
     prior_rows = min(most_rows, shrinkage(sample.cell[sample.usable], fitted.residuals[sample.usable]))
     dropped = prior_rows / (sample.cell_counts.ravel()[sample.cell].clip(1) + prior_rows)

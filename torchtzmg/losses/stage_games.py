@@ -7,17 +7,21 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse
 from scipy.cluster.vq import vq
 
 from torchtzmg.config import Estimator
 from torchtzmg.data.sample import Sample, sum_to_go
-from torchtzmg.exact.tables import Table, joint, state_values
+from torchtzmg.exact.tables import Table, Views, state_values
 from torchtzmg.losses.score import CUMULATIVE, USES_Q, cumulative_ratio, shrinkage
-from torchtzmg.nuisances.bundle import Fitted, Nuisances
+from torchtzmg.nuisances.bundle import Fitted, Nuisances, bellman_residuals
+from torchtzmg.nuisances.dynamics import Counts
+from torchtzmg.nuisances.q_functions import of_fold
 
 _MOST_REGIONS = 512
-_CLEAR_SIGNAL = 0.3  # the ratio of doubt to signal at which the doubt is taken at face value
+_TOLERANCE, _MOST_GAMMA = 1e-6, 0.999  # counted moves may circle for ever
+_CLEAR_SIGNAL = 0.3  # the ratio of spread to signal at which the spread is taken at face value
+_EXTRA_SHRINKAGE = 4.0  # a max-min seeks out the noisiest cells, which an average noise level understates
+_SHARED_SPREAD, _LEAST_CAUTION = 0.3, 0.35
 
 
 class StageGames:
@@ -43,71 +47,56 @@ class StageGames:
         # The floor keeps a direction at states that the current policies never reach.
         before = np.where(logs.step == 0, 1.0, np.roll(cumulative_ratio(logs, eta, 1e9), 1) + 1e-9)
         reach = sample.gamma**logs.step * before
-        cell, region = self._cells, self._region
-        games = np.bincount(cell, reach * to_go / self._nuisances.behaviour.taken, self._size).reshape(
-            -1, *sample.shape[1:]
-        )
-        return (games / np.bincount(region[sample.state], reach, len(games)).clip(1e-300)[:, None, None])[region]
+        coarse, table = self._regions
+        games = coarse.by_cell(reach * to_go / self._nuisances.behaviour.taken)
+        return table.by_view(games / np.bincount(coarse.state, reach, len(games)).clip(1e-300)[:, None, None])
+
+    def trust(self, round_index: int) -> float:
+        """How far to move toward the games' solutions. Under a cumulative ratio the games swing with the policies, and
+        whole steps would circle.
+        """
+        return 2 / (round_index + 2) if self._estimator in CUMULATIVE else 1.0
 
     def _through_states(self, fitted: Fitted, residuals: np.ndarray, shrink: bool) -> np.ndarray:
-        sample, region = self._sample, self._region
-        total, rows = (np.bincount(self._cells, v * sample.usable, self._size) for v in (residuals, 1.0))
-        prior_rows = shrinkage(self._cells[sample.usable], residuals[sample.usable]) if shrink else 0.0
-        mean = (total / (rows + prior_rows).clip(1e-9)).reshape(-1, *sample.shape[1:])
-        policies = fitted.policies[0][0], fitted.policies[1][0]
-        if self._nuisances.dynamics is not None:
-            return replace(self._nuisances.dynamics.pooled, reward=mean).q(policies, 1e-6)
-        members = sparse.csr_array((np.ones(len(region)), (region, np.arange(len(region)))))
-        pooled = members @ joint(policies).reshape(len(region), -1) / members.sum(1)[:, None]
-        # Averaged over a region the players are correlated, so they act here as one player with every pair to choose.
-        together = pooled, np.ones((len(pooled), 1))
-        table = replace(self._region_table, reward=mean.reshape(len(mean), -1, 1))
-        return table.q(together, 1e-6).reshape(mean.shape)[region]
+        coarse, table = self._regions
+        usable = coarse.usable
+        prior_rows = _EXTRA_SHRINKAGE * shrinkage(coarse.cell[usable], residuals[usable]) if shrink else 0.0
+        if self._estimator in USES_Q:
+            # The folds that trained on a row have already moved the mean Q toward it, so only the rest is added.
+            sample, q, values = self._sample, fitted.q.mean(0, keepdims=True), fitted.values.mean(0, keepdims=True)
+            residuals = bellman_residuals(sample, q, values)
+        mean = coarse.by_cell(residuals * usable) / (coarse.cell_counts + prior_rows).clip(1e-9)
+        return table.by_view(replace(table, reward=mean).q(of_fold(fitted.policies, 0), _TOLERANCE))
 
     @cached_property
-    def _region(self) -> np.ndarray:
-        """States that share their residuals. Where states do not recur, those nearest one of ~sqrt(rows) centres."""
-        sample = self._sample
-        if self._nuisances.dynamics is not None or sample.states_recur:
-            return np.arange(len(sample.states))
-        return regions(sample)
+    def _regions(self) -> tuple[Sample, Table]:
+        """The sample on states that share their residuals, and the moves between those.
 
-    @cached_property
-    def _size(self) -> int:
-        return int((self._region.max() + 1) * np.prod(self._sample.shape[1:]))
-
-    @cached_property
-    def _cells(self) -> np.ndarray:
-        pairs = int(np.prod(self._sample.shape[1:]))
-        return self._region[self._sample.state] * pairs + self._sample.cell % pairs
-
-    @cached_property
-    def _region_table(self) -> Table:
-        sample, count, on = self._sample, self._region.max() + 1, self._sample.next_state >= 0
-        rows = np.bincount(self._cells, sample.usable, self._size)
-        moves = (1 / rows[self._cells[on]], (self._cells[on], self._region[sample.next_state[on]]))
-        unused = np.zeros(count)
-        return Table(
-            sparse.csr_array(moves, (self._size, count)), unused, unused, (unused, unused), min(sample.gamma, 0.999)
-        )
+        They are a model's anchors. Without one, states that do not recur go to the nearest of ~sqrt(rows) centres.
+        """
+        sample, dynamics = self._sample, self._nuisances.dynamics
+        if dynamics:
+            return dynamics.sample, dynamics.pooled
+        region, views = np.arange(len(sample.states)), None
+        if not sample.states_recur:
+            inputs = self._nuisances.encoder.encode(sample.states).flatten(1).cpu().numpy()
+            count = int(np.clip(np.sqrt(len(inputs)) / 2, 1, _MOST_REGIONS))
+            # States are stored in hash order, so the first few are a random draw.
+            _, first, region = np.unique(vq(inputs, inputs[:count])[0], return_index=True, return_inverse=True)
+            sample, views = sample.merged(sample.states[first], region, region), Views(region, np.ones(len(region)))
+        return sample, replace(Counts.of(sample).table(sample), gamma=min(sample.gamma, _MOST_GAMMA), views=views)
 
 
-def regions(sample: Sample) -> np.ndarray:
-    rows = sample.states.rows
-    scaled = (rows - rows.mean(0)) / rows.std(0).clip(1e-12)
-    count = int(np.clip(np.sqrt(len(rows)) / 2, 1, _MOST_REGIONS))
-    # States are stored in hash order, so the first few are a random draw.
-    return np.unique(vq(scaled, scaled[:count])[0], return_inverse=True)[1]
-
-
-def pull_toward_clone(fitted: Fitted) -> np.ndarray:
+def kl_weights(fitted: Fitted) -> np.ndarray:
     """The weight of each state's KL term. It follows how far the folds disagree about which moves are better."""
-    sample, dynamics = fitted.sample, fitted.nuisances.dynamics
-    q = np.stack([table.backup(fitted.values.mean(0)) for table in dynamics.tables]) if dynamics else fitted.q
+    sample, dynamics, q = fitted.sample, fitted.nuisances.dynamics, fitted.q
+    if dynamics:
+        values = dynamics.pooled.by_state(fitted.values.mean(0))
+        q = np.stack([table.by_view(table.backup(values)) for table in dynamics.tables])
     uniform = sample.states.uniform()
     relative = q - state_values(q, uniform)[..., None, None]
-    doubt, signal = (np.sqrt(state_values(square, uniform)) for square in (relative.var(0), relative.mean(0) ** 2))
-    # A few folds can agree by chance, so every state gets some of the average doubt. They also share their blind
-    # spots, so the nearer the doubt is to the signal, the more it understates the error.
-    murkiness = doubt.mean() / (_CLEAR_SIGNAL * signal.mean() + 1e-12 * sample.scale)
-    return (doubt + 0.3 * doubt.mean()) * max(0.35, murkiness**2)
+    spread, signal = (np.sqrt(state_values(square, uniform)) for square in (relative.var(0), relative.mean(0) ** 2))
+    # A few folds can agree by chance, so every state gets some of the average spread. They also share their blind
+    # spots, so the nearer the spread is to the signal, the more it understates the error.
+    noise_to_signal = spread.mean() / (_CLEAR_SIGNAL * signal.mean() + 1e-12 * sample.scale)
+    return (spread + _SHARED_SPREAD * spread.mean()) * max(_LEAST_CAUTION, noise_to_signal**2)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from itertools import pairwise
+from typing import Literal
 
 import numpy as np
 import torch
@@ -14,18 +15,37 @@ from torch.nn import functional
 from torchtzmg.errors import InputError
 
 Factory = Callable[[tuple[int, ...], int], nn.Module]
+Layers = Literal["relu", "smooth", "gated"]
 _PREDICTION_ROWS = 4096
 
 
-class StackedMlp(nn.Module):
-    """Independent perceptrons in batched matrix products: `[members, batch, ...]` to `[members, batch, outputs]`.
+class Ensemble(nn.Module):
+    """Networks of one shape: `[members, batch, ...]` to `[members, batch, outputs]`."""
 
-    Gated layers multiply two linear maps, which suits rules of the form "this action, in that situation".
+    def squared_norm(self) -> Tensor | float:
+        """Of the weights, without biases, for a Gaussian prior."""
+        return sum(p.flatten() @ p.flatten() for p in self.parameters() if is_matrix(p))
+
+    def input_norms(self, groups: Tensor, per_unit: bool) -> Tensor | float:
+        """For a group lasso on the inputs, `[groups, first inputs]`. A network of unknown layout gets none."""
+        return 0.0
+
+
+def is_matrix(parameter: Tensor) -> bool:
+    """As opposed to a bias, which in a stack has the shape `[members, 1, outputs]`."""
+    return parameter.dim() > 1 and parameter.shape[-2] != 1
+
+
+class StackedMlp(Ensemble):
+    """Independent perceptrons in batched matrix products.
+
+    Smooth layers use SiLU. Gated layers multiply two linear maps, which suits rules of the form "this action, in that
+    situation".
     """
 
-    def __init__(self, members: int, sizes: Sequence[int], gated: bool = False) -> None:
+    def __init__(self, members: int, sizes: Sequence[int], layers: Layers = "relu") -> None:
         super().__init__()
-        self.gated = gated
+        self.layers, gated = layers, layers == "gated"
         shapes = [(inputs, outputs * (1 + gated)) for inputs, outputs in pairwise(sizes[:-1])] + [tuple(sizes[-2:])]
         self.weights = nn.ParameterList(torch.randn(members, *shape) * 0.6 / shape[0] ** 0.5 for shape in shapes)
         self.biases = nn.ParameterList(torch.zeros(members, 1, shape[1]) for shape in shapes)
@@ -35,16 +55,20 @@ class StackedMlp(nn.Module):
         hidden = inputs.flatten(2)
         for depth, (weight, bias) in enumerate(hidden_layers):
             layer = torch.baddbmm(bias, hidden, weight)
-            if self.gated:
+            if self.layers == "gated":
                 gate, value = layer.chunk(2, dim=-1)
                 hidden = functional.silu(gate) * value + hidden if depth else functional.silu(gate) * value
             else:
-                hidden = layer.relu_()
+                hidden = layer.relu_() if self.layers == "relu" else functional.silu(layer)
         return torch.baddbmm(last_bias, hidden, last_weight)
 
+    def input_norms(self, groups: Tensor, per_unit: bool) -> Tensor:
+        squares = groups @ self.weights[0][:, : groups.shape[1]] ** 2
+        return ((squares if per_unit else squares.sum(-1)) + 1e-8).sqrt().sum()
 
-class Members(nn.Module):
-    """Users' modules behind the interface of `StackedMlp`."""
+
+class Members(Ensemble):
+    """Users' modules."""
 
     def __init__(self, modules: Iterable[nn.Module]) -> None:
         super().__init__()
@@ -55,10 +79,16 @@ class Members(nn.Module):
 
 
 def build_network(
-    factory: Factory | None, role: str, members: int, shape: tuple[int, ...], outputs: int, hidden: Sequence[int]
-) -> nn.Module:
+    factory: Factory | None,
+    role: str,
+    members: int,
+    shape: tuple[int, ...],
+    outputs: int,
+    hidden: Sequence[int],
+    layers: Layers = "relu",
+) -> Ensemble:
     if factory is None:
-        return StackedMlp(members, [int(np.prod(shape)), *hidden, outputs])
+        return StackedMlp(members, [int(np.prod(shape)), *hidden, outputs], layers)
     modules = [_checked_module(factory, role, shape, outputs) for _ in range(members)]
     owners = [id(parameter) for module in modules for parameter in module.parameters() if parameter.requires_grad]
     if len(set(owners)) < len(owners):

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from torchtzmg.data.states import States
+from torchtzmg.networks.coordinates import Coordinates
 
 _MOST_LEVELS = 32  # a number column with at most this many values is also given as one-hot
 _MOST_EXTRA_INPUTS = 512
@@ -15,7 +16,8 @@ _MOST_EXTRA_INPUTS = 512
 class Encoder(nn.Module):
     """Standardised numbers, then one-hot categories and few-valued numbers. Images keep their shape.
 
-    It takes `States.rows`. Under a horizon an image gains a constant plane for the step.
+    It takes `States.rows`, and encodes either their columns or their `coordinates` and the contrasts between those.
+    Under a horizon an image gains a constant plane for the step.
     """
 
     scaled: Tensor
@@ -28,39 +30,43 @@ class Encoder(nn.Module):
         super().__init__()
         self.layout = layout
         self.image: tuple[int, ...] = tuple(layout["image"])
+        self.coordinates: Coordinates = layout["coordinates"] and Coordinates(layout["coordinates"])
         for name in ("scaled", "mean", "spread", "level_column", "level"):
             dtype = torch.int64 if name in ("scaled", "level_column") else torch.float64
             self.register_buffer(name, torch.tensor(layout[name], dtype=dtype), persistent=False)
 
     @classmethod
-    def fit(cls, states: States, weights: np.ndarray | None = None) -> "Encoder":
+    def fit(cls, states: States) -> "Encoder":
+        """Of every column as it stands."""
         schema, rows = states.schema, states.rows
         categorical = np.pad(schema.categorical, (0, rows.shape[1] - len(schema.features)))
-        image = schema.shape if len(schema.shape) > 1 else ()
-        scaled = np.flatnonzero(~categorical)
-        mean = np.average(rows[:, scaled], axis=0, weights=weights) if len(scaled) else np.zeros(0)
-        spread = np.sqrt(np.average((rows[:, scaled] - mean) ** 2, axis=0, weights=weights)) if len(scaled) else mean
-        if image:  # one scale for the whole image, so that convolutions see a pattern alike everywhere
-            pixels = len(schema.features)
+        if len(schema.shape) > 1:
+            # One scale for the whole image, so that convolutions see a pattern alike everywhere.
+            pixels, mean, spread = len(schema.features), rows.mean(0), rows.std(0)
             mean[:pixels], spread[:pixels] = states.obs.mean(), states.obs.std()
-        flags = ((rows == 0) | (rows == 1)).all(0)[scaled] & (not image)  # a rare flag would be scaled up hugely
-        constant = spread <= 1e-12 * np.abs(mean)
-        levels: list[tuple[int, float]] = []
-        for column in range(0 if image else rows.shape[1]):
-            values = np.unique(rows[:, column])
-            few = 2 < len(values) <= min(_MOST_LEVELS, _MOST_EXTRA_INPUTS - len(levels))
-            if categorical[column] or few:
-                levels += [(column, float(value)) for value in values]
-        return cls(
-            {
-                "image": list(image),
-                "scaled": scaled.tolist(),
-                "mean": mean.tolist(),
-                "spread": np.where(constant, 1.0, np.where(flags, 0.5, spread)).tolist(),
-                "level_column": [column for column, _ in levels],
-                "level": [value for _, value in levels],
-            }
-        )
+            return cls(_layout(np.arange(len(mean)), mean, spread, [], image=list(schema.shape)))
+        named, room = categorical.copy(), _MOST_EXTRA_INPUTS
+        for column, values in enumerate(rows.T):
+            count = len(np.unique(values))
+            named[column] |= 2 < count <= min(_MOST_LEVELS, room)
+            room -= count * named[column]
+        return cls(_vector_layout(rows, ~categorical, named))
+
+    @classmethod
+    def through(cls, coordinates: Coordinates, rows: np.ndarray) -> "Encoder":
+        """Of the coordinates alone. `rows` set the scales."""
+        columns = coordinates.with_contrasts(torch.tensor(coordinates.of(rows))).numpy()
+        return cls(_vector_layout(columns, *coordinates.roles()) | {"coordinates": coordinates.layout})
+
+    def suited_to(self, factory: object, states: States) -> "Encoder":
+        """This one, unless a network of the user's own is to see images."""
+        return Encoder.fit(states) if factory and len(states.schema.shape) > 1 else self
+
+    @property
+    def groups(self) -> Tensor:
+        """`[columns, inputs]`: 1 where the input describes the column."""
+        column = torch.cat([self.scaled, self.level_column])
+        return (column.unique()[:, None] == column).float()
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -69,6 +75,8 @@ class Encoder(nn.Module):
         return (self.image[0] + len(self.scaled) - int(np.prod(self.image)), *self.image[1:])
 
     def forward(self, rows: Tensor) -> Tensor:
+        if self.coordinates:
+            rows = self.coordinates.with_contrasts(self.coordinates(rows))
         numbers = ((rows[:, self.scaled] - self.mean) / self.spread).float()
         if self.image:
             pixels = int(np.prod(self.image))
@@ -79,6 +87,27 @@ class Encoder(nn.Module):
 
     def encode(self, states: States) -> Tensor:
         return self(torch.tensor(states.rows, dtype=torch.float64, device=self.mean.device))
+
+
+def _vector_layout(rows: np.ndarray, ordered: np.ndarray, named: np.ndarray) -> dict[str, Any]:
+    numbers = rows[:, ordered]
+    flags = ((numbers == 0) | (numbers == 1)).all(0) & (numbers.std(0) > 0)  # a rare flag would be scaled up hugely
+    levels = [(column, value) for column in np.flatnonzero(named).tolist() for value in np.unique(rows[:, column])]
+    return _layout(np.flatnonzero(ordered), numbers.mean(0), np.where(flags, 0.5, numbers.std(0)), levels)
+
+
+def _layout(
+    scaled: np.ndarray, mean: np.ndarray, spread: np.ndarray, levels: list[tuple[int, float]], **more: Any
+) -> dict[str, Any]:
+    return {
+        "image": [],
+        "coordinates": None,
+        "scaled": scaled.tolist(),
+        "mean": mean.tolist(),
+        "spread": np.where(spread <= 1e-12 * np.abs(mean), 1.0, spread).tolist(),
+        "level_column": [column for column, _ in levels],
+        "level": [float(value) for _, value in levels],
+    } | more
 
 
 def with_extra_inputs(inputs: Tensor, extra: Tensor) -> Tensor:

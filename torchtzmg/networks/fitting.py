@@ -8,12 +8,15 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.optim.adamw import adamw
+from torch.nn import functional
 
+from torchtzmg.config import FitConfig
 from torchtzmg.errors import InputError
+from torchtzmg.networks.building import is_matrix, pick_device
 
-BATCH = 256
 _HELD_OUT_BATCH = 2048
+_WARM_UP_STEPS = 30
+_MOMENTA = (0.9, 0.99)  # fits are short, so the second moment must adapt sooner than Adam's default lets it
 
 Loss = Callable[[Tensor], Tensor]  # from row indices [members, batch] to their mean loss
 
@@ -21,6 +24,16 @@ Loss = Callable[[Tensor], Tensor]  # from row indices [members, batch] to their 
 def training_weights(fold: np.ndarray, n_folds: int, weights: np.ndarray | float = 1.0) -> np.ndarray:
     """How often each member draws each row: `[folds, rows]`, 0 in its own fold."""
     return (fold != np.arange(n_folds)[:, None]) * weights
+
+
+def take(table: Tensor, rows: Tensor) -> Tensor:
+    """`table[rows]`, several times as fast."""
+    return table.index_select(0, rows.flatten()).unflatten(0, rows.shape)
+
+
+def log_loss(logits: Tensor, labels: Tensor) -> Tensor:
+    """Per row, from `[members, rows, classes]`. A softmax over a short last axis is slow, so the classes move in."""
+    return functional.cross_entropy(logits.movedim(-1, 1), labels, reduction="none", ignore_index=-1)
 
 
 @contextmanager
@@ -35,14 +48,17 @@ def _without_denormals() -> Iterator[None]:
 
 
 class Fitter:
-    """A network with its optimiser."""
+    """A network with its optimiser. `rate` is its usual largest step size, which the user's setting replaces."""
 
-    def __init__(self, network: nn.Module, device: torch.device, decay: float = 0.0) -> None:
-        self.network, self.device = network.to(device), device
+    def __init__(self, network: nn.Module, config: FitConfig, rate: float, decay: float = 0.0) -> None:
+        self.device, self._batch = pick_device(config.device), config.batch_size
+        self.network, self._rate = network.to(self.device), config.learning_rate or rate
         parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
-        matrices = [p for p in parameters if p.dim() > 1 and p.shape[-2:-1] != (1,)]
-        others = [p for p in parameters if not any(p is matrix for matrix in matrices)]
-        self.optimiser = Adam([(matrices, decay), (others, 0.0)])
+        matrices, others = ([p for p in parameters if is_matrix(p) == wanted] for wanted in (True, False))
+        groups: list[dict[str, Any]] = [{"params": matrices, "weight_decay": decay}, {"params": others}]
+        self._optimiser = torch.optim.AdamW(
+            groups if decay else parameters, betas=_MOMENTA, weight_decay=0.0, fused=True
+        )
 
     @_without_denormals()
     def fit(
@@ -50,21 +66,25 @@ class Fitter:
         loss: Loss,
         weights: np.ndarray,
         steps: int,
-        rate: float,
+        pace: float = 1.0,
         anneal: bool = False,
         held_out: np.ndarray | None = None,
         checks: int = 12,
     ) -> None:
-        """Take gradient steps on rows drawn by `weights`. With `held_out` weights, keep the best state on those."""
+        """Take gradient steps on rows drawn by `weights`. With `held_out` weights, keep the best state on those.
+
+        `pace` multiplies the rate. With `anneal` the rate also warms up, and falls to 0 over the second half.
+        """
         if not weights.any():
             return
-        batches = self._draw(weights, steps * BATCH).view(len(weights), steps, BATCH).transpose(0, 1).contiguous()
+        batches = self._draw(weights, steps * self._batch).view(len(weights), steps, -1).transpose(0, 1).contiguous()
         trial = None if held_out is None else self._draw(held_out, _HELD_OUT_BATCH)
         best_loss, best_state, misses = np.inf, None, 0
         self.network.train()
         for step, rows in enumerate(batches):
             value = loss(rows)
-            self.optimiser.step(value, rate * min(1, (step + 1) / 30, 2 * (1 - step / steps)) if anneal else rate)
+            schedule = min(1, (step + 1) / _WARM_UP_STEPS, 2 * (1 - step / steps)) if anneal else 1
+            self._descend(value, self._rate * pace * schedule)
             if trial is not None and (steps - 1 - step) % max(1, steps // checks) == 0:
                 with torch.no_grad():
                     self.network.eval()
@@ -80,6 +100,13 @@ class Fitter:
         if best_state is not None:
             self.network.load_state_dict(best_state)
 
+    def _descend(self, loss: Tensor, rate: float) -> None:
+        for group in self._optimiser.param_groups:
+            group["lr"] = rate
+        self._optimiser.zero_grad()
+        loss.backward()
+        self._optimiser.step()
+
     def _draw(self, weights: np.ndarray, count: int) -> Tensor:
         # The tiny term lets a member whose folds hold no usable row draw something.
         cumulative = torch.from_numpy(np.cumsum(weights + 1e-300, axis=1))
@@ -87,52 +114,10 @@ class Fitter:
         return torch.searchsorted(cumulative, points).to(self.device)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"network": dict(self.network.state_dict()), "optimiser": self.optimiser.state}
+        moments = self._optimiser.state_dict()["state"]
+        return {"network": dict(self.network.state_dict()), "optimiser": {str(i): own for i, own in moments.items()}}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.network.load_state_dict(state["network"])
-        self.optimiser.load(state["optimiser"])
-
-
-class Adam:
-    """Torch's fused AdamW, called directly: on small networks the optimiser class costs more than the update."""
-
-    def __init__(self, groups: list[tuple[list[nn.Parameter], float]]) -> None:
-        self._groups = [(parameters, decay) for parameters, decay in groups if parameters]
-        self._parameters = [parameter for parameters, _ in self._groups for parameter in parameters]
-        self.state = [
-            {
-                "mean": [torch.zeros_like(p) for p in parameters],
-                "square": [torch.zeros_like(p) for p in parameters],
-                "steps": [torch.zeros((), device=p.device) for p in parameters],
-            }
-            for parameters, _ in self._groups
-        ]
-
-    def step(self, loss: Tensor, rate: float) -> None:
-        found = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
-        gradients = iter(gradient.contiguous() for gradient in found)
-        with torch.no_grad():
-            for (parameters, decay), state in zip(self._groups, self.state, strict=True):
-                adamw(
-                    list(parameters),
-                    [next(gradients) for _ in parameters],
-                    state["mean"],
-                    state["square"],
-                    [],
-                    state["steps"],
-                    fused=True,
-                    amsgrad=False,
-                    beta1=0.9,
-                    beta2=0.99,
-                    lr=rate,
-                    weight_decay=decay,
-                    eps=1e-8,
-                    maximize=False,
-                )
-
-    def load(self, state: list[dict[str, list[Tensor]]]) -> None:
-        for own, stored in zip(self.state, state, strict=True):
-            for name, tensors in own.items():
-                for tensor, value in zip(tensors, stored[name], strict=True):
-                    tensor.copy_(value)
+        moments = {int(index): deepcopy(own) for index, own in state["optimiser"].items()}
+        self._optimiser.load_state_dict(self._optimiser.state_dict() | {"state": moments})

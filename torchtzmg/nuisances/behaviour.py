@@ -5,7 +5,6 @@ from functools import cached_property
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from torchtzmg.config import FitConfig
 from torchtzmg.data.checks import contradictions, players_correlated
@@ -14,9 +13,13 @@ from torchtzmg.data.schema import Pair
 from torchtzmg.errors import InputError
 from torchtzmg.networks.building import Factory, build_network, pair_head, pick_device, predict, seeded
 from torchtzmg.networks.encoding import Encoder
-from torchtzmg.networks.fitting import Fitter, training_weights
+from torchtzmg.networks.fitting import Fitter, log_loss, take, training_weights
 
-_GUESS_WEIGHTS = np.array([0.01, 0.1, 0.3, 1, 3, 10, 30, 100, 1000])
+_PRIOR_ROWS = np.array([0.01, 0.1, 0.3, 1, 3, 10, 30, 100, 1000])
+_FEW_STATES = 30  # counts alone serve these
+_LEAST_LEFT = 1e-3  # for untried actions, so that a learner can still move to them
+_STEPS_PER_ROOT_ROW, _STEPS, _HIDDEN = 4, (200, 1500), (48, 48)
+_RATE, _DECAY = 0.01, 0.1
 
 
 class Behaviour:
@@ -26,11 +29,16 @@ class Behaviour:
     """
 
     def __init__(
-        self, sample: Sample, config: FitConfig, factory: Factory | None = None, earlier: "Behaviour | None" = None
+        self,
+        sample: Sample,
+        config: FitConfig,
+        factory: Factory | None = None,
+        earlier: "Behaviour | None" = None,
+        encoder: Encoder | None = None,
     ) -> None:
         """`earlier` is the behaviour of another shard, whose judgement of the probabilities and network are kept."""
         self._sample, self._config, self._factory, self._earlier = sample, config, factory, earlier
-        logs = sample.logs
+        self._encoder, logs = encoder, sample.logs
         self.notes: list[str] = []
         self._distrusted: set[int] = earlier._distrusted if earlier else self._judge_probabilities()
         self.logged = [None if player in self._distrusted else probs for player, probs in enumerate(logs.probs)]
@@ -87,7 +95,7 @@ class Behaviour:
         # One logged probability says more than many counts. Untried actions share what is left.
         rows, total = (sample.by_cell(values).sum(2 - player) for values in (np.ones(len(logged)), logged))
         stated, untried = total / rows.clip(1), fitted * (rows == 0)
-        left = (1 - stated.sum(1, keepdims=True)).clip(1e-3)
+        left = (1 - stated.sum(1, keepdims=True)).clip(_LEAST_LEFT)
         merged = stated + left * untried / untried.sum(1, keepdims=True).clip(1e-300)
         return merged / merged.sum(1, keepdims=True)
 
@@ -97,22 +105,22 @@ class Behaviour:
         sample = self._sample
         legal = sample.states.legal_pairs
         tabular = self._config.nuisances == "tabular" or (
-            len(sample.states) <= 30 and self._config.nuisances != "network"
+            len(sample.states) <= _FEW_STATES and self._config.nuisances != "network"
         )
         if tabular and self._factory is None:
-            guess = np.broadcast_to(legal / legal.sum((1, 2), keepdims=True), (sample.n_folds, *sample.shape))
+            prior = np.broadcast_to(legal / legal.sum((1, 2), keepdims=True), (sample.n_folds, *sample.shape))
         else:
-            guess = self._network_guess()
+            prior = self._network_prior()
             if not sample.states_recur:
-                return guess
+                return prior
         counts = np.stack([sample.by_cell(own) for own in training_weights(sample.fold, sample.n_folds)])
         visits = counts.sum((2, 3), keepdims=True)
-        seen, guessed = sample.at_rows(counts, sample.cell), sample.at_rows(guess, sample.cell)
+        seen, guessed = sample.at_rows(counts, sample.cell), sample.at_rows(prior, sample.cell)
         visited = sample.at_rows(visits, sample.state)
-        weight = max(_GUESS_WEIGHTS, key=lambda w: np.log((seen + w * guessed) / (visited + w)).sum())
-        return (counts + weight * guess) / (visits + weight)
+        weight = max(_PRIOR_ROWS, key=lambda w: np.log((seen + w * guessed) / (visited + w)).sum())
+        return (counts + weight * prior) / (visits + weight)
 
-    def _network_guess(self) -> np.ndarray:
+    def _network_prior(self) -> np.ndarray:
         sample, (encoder, network) = self._sample, (self._earlier or self)._trained
         outputs = predict(network, encoder.encode(sample.states), sample.n_folds)
         logits = self._logits(outputs, torch.tensor(~sample.states.legal_pairs, device=outputs.device))
@@ -124,17 +132,18 @@ class Behaviour:
     @cached_property
     def _trained(self) -> tuple[Encoder, nn.Module]:
         sample, device = self._sample, pick_device(self._config.device)
-        encoder, pairs = Encoder.fit(sample.states).to(device), sample.n_cells // len(sample.states)
+        encoder = (self._encoder or Encoder.fit(sample.states)).suited_to(self._factory, sample.states).to(device)
+        pairs = sample.n_cells // len(sample.states)
         inputs, illegal = encoder.encode(sample.states), torch.tensor(~sample.states.legal_pairs, device=device)
         state, pair = (torch.tensor(part, device=device) for part in np.divmod(sample.cell, pairs))
 
         def loss(rows: Tensor) -> Tensor:
-            logits = self._logits(network(inputs[state[rows]]), illegal[state[rows]])
-            return functional.cross_entropy(logits.flatten(0, 1), pair[rows].flatten())
+            logits = self._logits(network(take(inputs, state[rows])), take(illegal, state[rows]))
+            return log_loss(logits, pair[rows]).mean()
 
         weights = training_weights(sample.fold, sample.n_folds)
-        steps = self._config.steps(np.clip(4 * np.sqrt(len(state)), 200, 1500))
+        steps = self._config.steps(np.clip(_STEPS_PER_ROOT_ROW * np.sqrt(len(state)), *_STEPS))
         with seeded(self._config.seed, 2):
-            network = build_network(self._factory, "behaviour_network", sample.n_folds, encoder.shape, pairs, (48, 48))
-            Fitter(network, device, decay=0.1).fit(loss, weights, steps, rate=0.01, anneal=True, held_out=1 - weights)
+            network = build_network(self._factory, "behaviour_network", sample.n_folds, encoder.shape, pairs, _HIDDEN)
+            Fitter(network, self._config, _RATE, _DECAY).fit(loss, weights, steps, anneal=True, held_out=1 - weights)
         return encoder, network

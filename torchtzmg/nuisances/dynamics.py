@@ -1,20 +1,27 @@
-"""Models of the game, one per fold: counts, blended with a guess for cells that have few or none."""
+"""Models of the game, one per fold: counts, blended with a prior for cells that have few or none."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
-from torchtzmg.config import FitConfig
 from torchtzmg.data.sample import Sample
-from torchtzmg.exact.tables import Table
-from torchtzmg.networks.building import seeded
-from torchtzmg.nuisances.outcome_network import Guess, OutcomeNetwork
-from torchtzmg.nuisances.outcomes import Outcomes
+from torchtzmg.exact.tables import Table, Views, seated
 
-# How many rows a guess may be worth. The first leaves counts alone wherever there are any.
-_GUESS_WEIGHTS = np.array([1e-20, 0.1, 0.3, 1, 3, 10, 30, 100, 1e3, 1e4, 1e5])
+# How many rows a prior may be worth. The first leaves counts alone wherever there are any.
+_PRIOR_ROWS = np.array([1e-20, 0.1, 0.3, 1, 3, 10, 30, 100, 1e3, 1e4, 1e5])
+_RANDOM_PROBES = 6
+_PROBE_DISCOUNT, _PROBE_TOLERANCE = 0.98, 1e-2
+_RARE, _ENOUGH_RARE = 2, 30  # rows in a cell whose errors show how well cells are guessed, and how many it takes
+
+
+@dataclass(frozen=True)
+class Prior:
+    """What one fold expects of every cell before counting its rows."""
+
+    transitions: sparse.csr_array
+    reward: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -34,79 +41,89 @@ class Counts:
             np.bincount(sample.cell, used, size), moves, np.bincount(sample.cell, used * sample.logs.reward, size)
         )
 
+    @classmethod
+    def by_fold(cls, sample: Sample, chosen: np.ndarray | bool = True) -> list["Counts"]:
+        """What each fold may learn from."""
+        return [cls.of(sample, chosen & (sample.fold != fold)) for fold in range(sample.n_folds)]
+
     def __add__(self, other: "Counts") -> "Counts":
         return Counts(self.rows + other.rows, self.transitions + other.transitions, self.reward + other.reward)
 
-    def table(self, sample: Sample, guess: Guess | None = None, weights: tuple[float, float] = (1e-20, 1e-20)) -> Table:
-        """Without a guess, an untried cell pays nothing and ends the game."""
+    def table(self, sample: Sample, prior: Prior | None = None, weights: tuple[float, float] = (1e-20, 1e-20)) -> Table:
+        """Without a prior, an untried cell pays nothing and ends the game."""
         move_weight, reward_weight = weights
         moves, reward = self.transitions, self.reward
-        if guess is not None:
+        if prior is not None:
             needed = np.where((self.rows > 0) & (move_weight < 1e-10), 0.0, move_weight)
-            moves = moves + sparse.diags_array(needed) @ guess.transitions
-            reward = reward + reward_weight * guess.reward
+            moves = moves + sparse.diags_array(needed) @ prior.transitions
+            reward = reward + reward_weight * prior.reward
         transitions = sparse.diags_array(1 / (self.rows + move_weight)) @ moves
         mean_reward = (reward / (self.rows + reward_weight)).reshape(sample.shape)
         return Table(sparse.csr_array(transitions), mean_reward, sample.start, sample.states.legal, sample.gamma)
 
-    def state_average(self, sample: Sample) -> Guess:
-        """The tabular guess: an untried pair of actions does what the state's other rows did."""
+    def state_average(self, sample: Sample) -> Prior:
+        """The tabular prior: an untried pair of actions does what the state's other rows did."""
         states, pairs = len(sample.states), sample.n_cells // len(sample.states)
         membership = sparse.kron(sparse.eye_array(states), np.ones((1, pairs)), format="csr")
         averaging = sparse.diags_array(1 / (membership @ self.rows).clip(1)) @ membership
         untried = sparse.diags_array(1.0 * ((self.rows == 0) & sample.states.legal_pairs.ravel())) @ membership.T
-        return Guess(untried @ (averaging @ self.transitions), untried @ (averaging @ self.reward))
+        return Prior(untried @ (averaging @ self.transitions), untried @ (averaging @ self.reward))
 
 
 @dataclass(frozen=True)
 class Dynamics:
+    sample: Sample  # on the tables' states
     tables: list[Table]
-    held_out_loss: float  # the Brier score of the next state
-    guess_weight: float  # how many rows the network counts for; 0 for plain tables
+    held_out_loss: float  # the squared error in what the next state is worth, over several standardised values
+    prior_rows: float  # how many rows the network counts for; 0 for plain tables
 
     @cached_property
     def pooled(self) -> Table:
-        first, share = self.tables[0], 1 / len(self.tables)
-        transitions = sum(table.transitions for table in self.tables) * share
+        transitions = sum(table.transitions for table in self.tables) / len(self.tables)
         reward = np.mean([table.reward for table in self.tables], axis=0)
-        return Table(transitions, reward, first.start, first.legal, first.gamma)
+        return replace(self.tables[0], transitions=transitions, reward=reward)
 
-    def standard_errors(self, sample: Sample, values: np.ndarray) -> np.ndarray:
-        """Of each cell's backup: the folds' jackknife, plus held-out errors averaged over the cell's rows."""
+    def seen_through(self, views: Views) -> "Dynamics":
+        return replace(self, tables=[replace(table, views=views) for table in self.tables])
+
+    def standard_errors(self, values: np.ndarray) -> np.ndarray:
+        """Of each cell's backup: the folds' jackknife plus, where states recur, the cell's held-out errors."""
+        sample = self.sample
         backups, rows = np.stack([table.backup(values) for table in self.tables]), sample.cell_counts
         target = sample.logs.reward + sample.gamma * sample.at_rows(values[None], sample.next_state)
         squares = sample.usable * (target - sample.at_rows(backups, sample.cell)) ** 2
-        rare = sample.usable & (rows.ravel()[sample.cell] <= 2)
-        guessing = squares[rare].mean() if rare.sum() >= 30 else np.ptp(sample.value_range) ** 2 / 4
-        one_more = np.where(rows <= 2, guessing, squares.mean())
-        variance = (sample.n_folds - 1) * backups.var(0) + (sample.by_cell(squares) + one_more) / (rows + 1) ** 2
+        rare = sample.usable & (rows.ravel()[sample.cell] <= _RARE)
+        guessing = squares[rare].mean() if rare.sum() >= _ENOUGH_RARE else np.ptp(sample.value_range) ** 2 / 4
+        counted = (sample.by_cell(squares) + np.where(rows <= _RARE, guessing, squares.mean())) / (rows + 1) ** 2
+        variance = (sample.n_folds - 1) * backups.var(0) + counted * (sample.states_recur or not self.prior_rows)
         return np.where(sample.blind_spots, np.ptp(sample.value_range), np.sqrt(variance))
 
 
-def fit_dynamics(
-    sample: Sample, outcomes: Outcomes | None, config: FitConfig, more: list[Counts] | None = None
-) -> Dynamics:
-    """With outcomes, a network guesses; how far to trust it over the counts is chosen by held-out error.
-
-    `more` holds each fold's counts from episodes that are not in the sample.
-    """
-    counts = [Counts.of(sample, sample.fold != fold) for fold in range(sample.n_folds)]
-    counts = [own + other for own, other in zip(counts, more, strict=True)] if more else counts
-    legal = sample.states.legal_pairs.ravel()
-    plentiful = all((fold.rows[legal] >= 30).all() for fold in counts)
-    if outcomes is None or (plentiful and config.nuisances == "auto"):
-        guesses, candidates = [fold.state_average(sample) for fold in counts], _GUESS_WEIGHTS[:1]
-    else:
-        with seeded(config.seed, 1):
-            guesses, candidates = OutcomeNetwork(sample, outcomes, config).guesses(), _GUESS_WEIGHTS
-    errors = [_held_out_errors(sample, k, counts[k], guesses[k], candidates) for k in range(sample.n_folds)]
+def blend(sample: Sample, counts: list[Counts], priors: list[Prior] | None) -> Dynamics:
+    """How far to trust the priors over the counts is chosen by held-out error. Without any, the counts stand alone."""
+    candidates = _PRIOR_ROWS if priors else _PRIOR_ROWS[:1]
+    priors = priors or [fold.state_average(sample) for fold in counts]
+    probes = _probes(sample, counts[0].table(sample, priors[0], (1.0, 1.0)))
+    errors = [
+        _held_out_errors(sample, k, *own, probes, candidates) for k, own in enumerate(zip(counts, priors, strict=True))
+    ]
     move_errors, reward_errors = np.concatenate(errors, axis=2)
     chosen = _most_trusting(move_errors)
-    move_weight, reward_weight = float(candidates[chosen]), float(candidates[_most_trusting(reward_errors)])
-    tables = [
-        fold.table(sample, guess, (move_weight, reward_weight)) for fold, guess in zip(counts, guesses, strict=True)
-    ]
-    return Dynamics(tables, float(move_errors[chosen].mean()), round(move_weight, 3))
+    weights = float(candidates[chosen]), float(candidates[_most_trusting(reward_errors)])
+    tables = [fold.table(sample, prior, weights) for fold, prior in zip(counts, priors, strict=True)]
+    return Dynamics(sample, tables, float(move_errors[chosen].mean()), round(weights[0], 3))
+
+
+def _probes(sample: Sample, table: Table) -> np.ndarray:
+    """`[S, k]` values by which to judge a forecast of the next state: both players' best against uniform play, and
+    random ones on the states that recur. Elsewhere, which of two near states is named does not matter.
+    """
+    table, uniform = replace(table, gamma=min(table.gamma, _PROBE_DISCOUNT)), sample.states.uniform()
+    responses = (table.best_response(uniform[1 - player], player, _PROBE_TOLERANCE)[1] for player in (0, 1))
+    values = [table.values(seated(own, uniform[1 - p], p), _PROBE_TOLERANCE) for p, own in enumerate(responses)]
+    recurs = np.bincount(sample.state, sample.recurring, len(sample.states)) > 0
+    random = np.random.default_rng(0).normal(size=(_RANDOM_PROBES, len(recurs))) * recurs
+    return np.column_stack([*(own / (np.sqrt(np.mean(own**2)) or 1) for own in values), *random])
 
 
 def _most_trusting(errors: np.ndarray) -> int:
@@ -116,19 +133,13 @@ def _most_trusting(errors: np.ndarray) -> int:
     return best and int(np.flatnonzero(excess.sum(1) <= 2 * np.sqrt((excess**2).sum(1)))[-1])
 
 
-def _held_out_errors(sample: Sample, fold: int, counts: Counts, guess: Guess, weights: np.ndarray) -> np.ndarray:
-    """Squared errors of the next state and of the reward, `[2, weights, rows]`."""
+def _held_out_errors(
+    sample: Sample, fold: int, counts: Counts, prior: Prior, probes: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
+    """Squared errors of the next state's probes and of the reward, `[2, weights, rows]`."""
     rows = np.flatnonzero(sample.usable & (sample.fold == fold))
-    cell, reached, weight = sample.cell[rows], sample.next_state[rows], weights[:, None]
-    on = np.flatnonzero(reached >= 0)
-    actual = sparse.csr_array((np.ones(len(on)), (on, reached[on])), (len(rows), len(sample.states)))
-    seen = counts.rows[cell]
-    counted = counts.transitions[cell] - sparse.diags_array(seen) @ actual
-    guessed = guess.transitions[cell] - actual
-
-    def inner(left: sparse.csr_array, right: sparse.csr_array) -> np.ndarray:
-        return (left * right).sum(1) + left.sum(1) * right.sum(1)  # the second term is the chance of ending
-
-    moves = inner(counted, counted) + 2 * weight * inner(counted, guessed) + weight**2 * inner(guessed, guessed)
-    reward = (counts.reward[cell] + weight * guess.reward[cell]) / (seen + weight) - sample.logs.reward[rows]
-    return np.array([moves / (seen + weight) ** 2, reward**2])
+    cell = sample.cell[rows]
+    actual = np.column_stack([np.pad(probes, ((0, 1), (0, 0)))[sample.next_state[rows]], sample.logs.reward[rows]])
+    counted, guessed = (np.column_stack([own.transitions @ probes, own.reward])[cell] for own in (counts, prior))
+    errors = (((counted + weight * guessed) / (counts.rows[cell, None] + weight) - actual) ** 2 for weight in weights)
+    return np.array([(own[:, :-1].mean(1), own[:, -1]) for own in errors]).transpose(1, 0, 2)

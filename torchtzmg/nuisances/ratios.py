@@ -1,5 +1,6 @@
 """Each row's marginal ratio: the profile's discounted visits to its cell over the logged visits per episode."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,12 @@ from torchtzmg.networks.encoding import Encoder
 from torchtzmg.networks.fitting import Fitter, training_weights
 from torchtzmg.nuisances.behaviour import Behaviour
 from torchtzmg.nuisances.dynamics import Dynamics
-from torchtzmg.nuisances.q_functions import Follower, of_fold, tolerance
+from torchtzmg.nuisances.q_functions import Nuisance, of_fold, tolerance
 
 _LOG_BOUND = 7.0
+_FINAL_SWEEPS, _STEPS, _HIDDEN = 20, 30, (32, 32)
+_SETTLED = 0.1  # the share of the weight that the last sweep may move
+_RATE, _DECAY = 3e-3, 0.3
 
 
 def leaving(sample: Sample) -> np.ndarray:
@@ -24,57 +28,70 @@ def leaving(sample: Sample) -> np.ndarray:
     return sample.usable * (1 - sample.gamma * ~sample.ended)
 
 
-class ModelRatio(Follower):
-    """Visits from each fold's model, over counted visits. It needs no logging probabilities and cannot diverge."""
+class ModelRatio(Nuisance):
+    """Visits from each fold's model, over counted visits. It cannot diverge.
 
-    def __init__(self, sample: Sample, dynamics: Dynamics) -> None:
-        self._sample, self._tables = sample, dynamics.tables
-        self.visits = np.zeros((sample.n_folds, len(sample.states)))
+    How often a move is made is taken from the whole state, since the players may have heeded columns that the model
+    ignores: counted where the state recurs, and from the behaviour elsewhere.
+    """
+
+    def __init__(self, sample: Sample, dynamics: Dynamics, behaviour: Behaviour) -> None:
+        self._sample, self._dynamics, self._behaviour = sample, dynamics, behaviour
+        self.visits = np.zeros((sample.n_folds, len(dynamics.sample.states)))
+
+    @cached_property
+    def _logged(self) -> np.ndarray:
+        """Visits to each row's cell, per episode."""
+        sample, counted = self._sample, self._dynamics.sample
+        chosen = sample.cell_counts.ravel()[sample.cell].clip(1) / sample.state_counts[sample.state].clip(1)
+        if self._dynamics.prior_rows and not sample.states_recur:
+            chosen = np.where(sample.recurring, chosen, self._behaviour.taken)
+        return counted.state_counts[counted.state].clip(1) * chosen / sample.logs.n_episodes
 
     def follow(self, policies: Pair, final: bool) -> np.ndarray:
-        sample = self._sample
-        self.visits = np.stack(
-            [table.visits(of_fold(policies, k), tolerance(final)) for k, table in enumerate(self._tables)]
-        )
-        logged = sample.cell_counts.ravel()[sample.cell].clip(1) / sample.logs.n_episodes
-        return sample.usable * sample.at_rows(self.visits, sample.state) * sample.taken(policies) / logged
+        sample, tables = self._sample, enumerate(self._dynamics.tables)
+        self.visits = np.stack([table.visits(of_fold(policies, fold), tolerance(final)) for fold, table in tables])
+        reached = sample.at_rows(self.visits, self._dynamics.sample.state)
+        return sample.usable * reached * sample.taken(policies) / self._logged
 
 
-class NetworkRatio(Follower):
+class NetworkRatio(Nuisance):
     """w(s) times the one-step ratio eta. First steps have w = 1; a network gives log w for later ones.
 
     With a copy w' held fixed it minimises `sum_later w(s) - gamma * sum_continuing w'(s) eta log w(s')`, whose fixed
     point is the flow equation. After each sweep w is rescaled so that as much weight leaves as enters.
     """
 
-    def __init__(self, sample: Sample, config: FitConfig, behaviour: Behaviour, factory: Factory | None) -> None:
+    def __init__(
+        self, sample: Sample, config: FitConfig, encoder: Encoder, behaviour: Behaviour, factory: Factory | None
+    ) -> None:
         self._sample, self._config, self._behaviour, self._device = (
             sample,
             config,
             behaviour,
             pick_device(config.device),
         )
-        encoder = Encoder.fit(sample.basis.states).to(self._device)
+        encoder = encoder.suited_to(factory, sample.basis.states).to(self._device)
         self._inputs = encoder.encode(sample.states)
         self._ends = torch.tensor(np.column_stack([sample.state, sample.next_state.clip(0)]), device=self._device)
         self._later = sample.usable & (sample.logs.step > 0)
-        network = build_network(factory, "ratio_network", sample.n_folds, encoder.shape, 1, (32, 32))
-        self._fitter = Fitter(network, self._device, decay=0.3)
+        network = build_network(factory, "ratio_network", sample.n_folds, encoder.shape, 1, _HIDDEN)
+        self._fitter = Fitter(network, config, _RATE, _DECAY)
         self._training = training_weights(sample.fold, sample.n_folds, sample.usable)
 
     def follow(self, policies: Pair, final: bool) -> np.ndarray:
         sample = self._sample
         own = (of_fold(policies, fold) for fold in range(sample.n_folds))
         eta = np.stack([sample.taken((first[None], second[None])) for first, second in own]) / self._behaviour.taken
-        sweeps, history = 20 if final else 1, []
+        sweeps, history = _FINAL_SWEEPS if final else 1, []
         for sweep in range(sweeps):
-            self._sweep(self._weights(eta), 3e-3 * min(1, 2 - 2 * sweep / sweeps), stop_early=final)
+            self._sweep(self._weights(eta), min(1, 2 - 2 * sweep / sweeps), stop_early=final)
             history.append(self._weights(eta)[sample.fold, np.arange(len(sample.fold))] if sweep >= sweeps - 2 else 0)
         if final:
-            self.settled = np.abs(history[-1] - history[-2]).sum() < 0.1 * np.sum(history[-1])
+            self.settled = np.abs(history[-1] - history[-2]).sum() < _SETTLED * np.sum(history[-1])
         return np.asarray(history[-1])
 
-    def _sweep(self, weights: np.ndarray, rate: float, stop_early: bool) -> None:
+    def _sweep(self, weights: np.ndarray, pace: float, stop_early: bool) -> None:
         sample = self._sample
         inflow = torch.tensor(
             sample.gamma * weights * (sample.next_state >= 0), dtype=torch.float32, device=self._device
@@ -86,7 +103,7 @@ class NetworkRatio(Follower):
             return (later[rows] * log_w[..., 0].exp() - inflow.gather(1, rows) * log_w[..., 1]).mean()
 
         held_out = sample.usable * (self._training == 0) if stop_early else None
-        self._fitter.fit(loss, self._training, self._config.steps(30), rate, held_out=held_out, checks=2)
+        self._fitter.fit(loss, self._training, self._config.steps(_STEPS), pace, held_out=held_out, checks=2)
 
     def _weights(self, eta: np.ndarray) -> np.ndarray:
         """Every member's weight for every row."""

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from torchtzmg.config import FitConfig
 from torchtzmg.data.schema import Pair, Schema
 from torchtzmg.data.states import States
 from torchtzmg.envs.game import Game
@@ -87,12 +88,12 @@ def _train_response(
         return game.states(logs.obs[rows], logs.step[rows] if profile.horizon else None)
 
     response = _Greedy(game.schema, Encoder.fit(visited([(1.0, uniform)])), player, profile.horizon)
-    fitter = Fitter(response.network, torch.device("cpu"))
+    fitter = Fitter(response.network, FitConfig(device="cpu"), rate=5e-3)
     for index in range(rounds):
         exploring = max(0.25, 1 - 3 * index / rounds)
         states = visited([(exploring, uniform), (1 - exploring, response)])
         targets = _targets(game, states, policies_in_game(profile, states)[1 - player], response, player, gamma, rng)
-        _regress(fitter, response.encoder.encode(states), targets, 5e-3 * min(1, 2 - 2 * index / rounds))
+        _regress(fitter, response.encoder.encode(states), targets, min(1, 2 - 2 * index / rounds))
     return response
 
 
@@ -121,10 +122,10 @@ def _targets(
     return targets
 
 
-def _regress(fitter: Fitter, inputs: Tensor, targets: np.ndarray, rate: float) -> None:
+def _regress(fitter: Fitter, inputs: Tensor, targets: np.ndarray, pace: float) -> None:
     wanted, known = torch.tensor(np.nan_to_num(targets), dtype=torch.float32), torch.tensor(~np.isnan(targets))
 
     def loss(rows: Tensor) -> Tensor:
         return functional.mse_loss(fitter.network(inputs[rows]) * known[rows], wanted[rows])
 
-    fitter.fit(loss, np.ones((1, len(inputs))), 80, rate)
+    fitter.fit(loss, np.ones((1, len(inputs))), 80, pace)

@@ -1,1 +1,1 @@
-"""Networks, profiles and policy classes."""
+"""Profiles: networks, tables, mixtures and functions."""

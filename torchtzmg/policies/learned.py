@@ -27,9 +27,9 @@ def masked_softmax(logits: np.ndarray, legal: np.ndarray) -> np.ndarray:
 
 
 class PolicyModule(nn.Module):
-    """Both players' logits: a network's outputs, plus a bias, plus an offset for each remembered state.
+    """Both players' logits: a network each, or else a bias plus a table of offsets for known states.
 
-    Any part may be absent. Offsets let the policy be exact where the logs have been; the network covers the rest.
+    Runs of format 1 may hold networks and offsets together, which add up.
     """
 
     keys: Tensor
@@ -37,7 +37,12 @@ class PolicyModule(nn.Module):
     bias: Tensor
 
     def __init__(
-        self, widths: Sequence[int], encoder: Encoder | None, factory: Factory | None, keys: np.ndarray, masked: bool
+        self,
+        widths: Sequence[int],
+        masked: bool,
+        keys: np.ndarray | None = None,
+        encoder: Encoder | None = None,
+        factory: Factory | None = None,
     ) -> None:
         super().__init__()
         self.widths, self.encoder, self.masked = list(widths), encoder, masked
@@ -48,9 +53,15 @@ class PolicyModule(nn.Module):
                 if encoder is not None and (width > 1 or player == 0)
             }
         )
-        self.register_buffer("keys", torch.tensor(np.sort(keys), dtype=torch.int64))
+        keys = np.zeros(0) if keys is None else np.sort(keys)
+        self.register_buffer("keys", torch.tensor(keys, dtype=torch.int64))
         self.register_buffer("offsets", torch.zeros(len(keys), sum(widths), dtype=torch.float64))
         self.register_buffer("bias", torch.zeros(sum(widths), dtype=torch.float64))
+
+    def set_logits(self, player: int, known: np.ndarray, elsewhere: np.ndarray | float = 0.0) -> None:
+        """Of a table: at the known states in the order of their keys, and at all others."""
+        self.bias.split(self.widths)[player].copy_(torch.tensor(elsewhere))
+        self.offsets.split(self.widths, dim=1)[player].copy_(torch.tensor(known - elsewhere))
 
     def network_logits(self, rows: Tensor) -> Tensor:
         inputs = self.encoder(rows)[None] if self.encoder is not None else rows
@@ -126,11 +137,8 @@ class LearnedProfile(Profile):
         module, schema = self.module, self.schema
         networks = [network for network in module.networks.values() if isinstance(network, StackedMlp)]
         more = len(module.keys) or module.masked or self.horizon or schema.categorical.any() or len(schema.shape) > 1
-        return (
-            SingleStep(module.encoder, networks)
-            if module.encoder and networks and schema.features and not more
-            else None
-        )
+        usable = module.encoder and networks and len(module.encoder.scaled) and not more
+        return SingleStep(module.encoder, networks) if module.encoder and usable else None
 
     def export(self, path: str | Path) -> None:
         """Save a `torch.export` program that runs without this package. See `policies.export`."""

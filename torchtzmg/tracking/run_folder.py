@@ -15,9 +15,9 @@ from torchtzmg.errors import InputError
 from torchtzmg.networks.building import Factory
 from torchtzmg.policies.profiles import Profile
 from torchtzmg.tracking.archive import read_archive, write_archive
-from torchtzmg.tracking.stored_profiles import restore_profile
+from torchtzmg.tracking.stored_profiles import from_format_1, restore_profile
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _FREE_TO_CHANGE = ("device",)
 
 
@@ -51,6 +51,7 @@ class RunFolder:
                 self.write_json("run.json", {"format_version": FORMAT_VERSION, **record})
             else:
                 self._check_unchanged(json.loads(json.dumps(record)))
+                self._migrate(record)
             yield
         except InputError:
             if fresh and not self.checkpoint.exists():  # a corrected command should find the name free
@@ -67,6 +68,10 @@ class RunFolder:
             raise InputError(
                 f"{self.path} already exists and is never overwritten. Choose another --out, or pass --resume."
             )
+
+    @property
+    def finished_in_older_format(self) -> bool:
+        return self.weights.exists() and self.record()["format_version"] < FORMAT_VERSION
 
     def in_use(self) -> bool:
         return self.path.is_dir() and any(
@@ -86,13 +91,21 @@ class RunFolder:
         if changed:
             raise InputError(f"Cannot resume {self.path} with changed settings: {'; '.join(changed)}.")
 
+    def _migrate(self, record: dict[str, Any]) -> None:
+        """Format 1's checkpoints are of other networks, so an unfinished run starts again. A finished one is kept."""
+        if self.record()["format_version"] == FORMAT_VERSION or self.weights.exists():
+            return
+        if self.checkpoint.exists():
+            self.checkpoint.replace(self.path / "checkpoint-format-1.safetensors")
+        self.write_json("run.json", {"format_version": FORMAT_VERSION, **record})
+
     def record(self) -> dict[str, Any]:
         if not (self.path / "run.json").is_file():
             raise InputError(f"{self.path} is not a run folder: it has no run.json.")
         record = self.read_json("run.json")
-        if record.get("format_version") != FORMAT_VERSION:
+        if record.get("format_version") not in range(1, FORMAT_VERSION + 1):
             raise InputError(
-                f"{self.path} has format version {record.get('format_version')}, and this release reads version "
+                f"{self.path} has format version {record.get('format_version')}, and this release reads up to "
                 f"{FORMAT_VERSION}. Upgrade torchtzmg."
             )
         return record
@@ -110,11 +123,13 @@ class RunFolder:
         write_archive(self.weights, {"profile": stored, "trained_on": dict(trained_on)})
 
     def load_profile(self, policy_network: Factory | None = None) -> Profile:
-        self.record()
+        version = self.record()["format_version"]
         if not self.weights.exists():
             raise InputError(f"{self.path} has not finished training. Repeat its train command with --resume.")
         content = read_archive(self.weights)
-        profile = restore_profile(content["profile"], policy_network)
+        profile = restore_profile(
+            from_format_1(content["profile"]) if version == 1 else content["profile"], policy_network
+        )
         profile.trained_on = {name: keys.numpy() for name, keys in content["trained_on"].items()}
         profile.answers = {}
         return profile

@@ -58,6 +58,13 @@ def restore_profile(stored: dict[str, Any], policy_network: Factory | None) -> P
         return _restore(stored, policy_network)
 
 
+def from_format_1(stored: dict[str, Any]) -> dict[str, Any]:
+    """Format 1's encoders read the columns as they stand."""
+    encoder = stored.get("encoder") and stored["encoder"] | {"coordinates": None}
+    components = [[from_format_1(part) for part in own] for own in stored.get("components", ())]
+    return stored | {"encoder": encoder, "components": components}
+
+
 def _is_custom(stored: dict[str, Any]) -> bool:
     return stored.get("custom", False) or any(_is_custom(part) for own in stored.get("components", ()) for part in own)
 
@@ -86,7 +93,7 @@ def _restore(stored: dict[str, Any], factory: Factory | None) -> Profile:
         profile = GaussianProfile(schema, encoder, factory, stored["bounds"], stored["gamma"], stored["horizon"])
         _load_weights(profile.network, weights)
         return profile
-    module = PolicyModule(stored["widths"], encoder, factory, weights["keys"].numpy(), stored["masked"])
+    module = PolicyModule(stored["widths"], stored["masked"], weights["keys"].numpy(), encoder, factory)
     _load_weights(module, weights)
     return LearnedProfile(schema, module, stored["gamma"], stored["horizon"], components)
 

@@ -27,6 +27,11 @@ class Trainer(ABC):
         self.round += 1
         return metrics
 
+    @property
+    def pace(self) -> float:
+        """1 for the first half of the rounds, then falling toward 0, so that the last iterate settles."""
+        return min(1, 2 - 2 * self.round / self.rounds)
+
     def train(self) -> Profile:
         """Run the remaining rounds."""
         while self.round < self.rounds:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from torchtzmg.config import TrainConfig
+from torchtzmg.data.limits import MOST_LONE_STATES
 from torchtzmg.data.sample import Sample
 from torchtzmg.data.schema import Pair
 from torchtzmg.errors import InputError
@@ -13,14 +14,17 @@ from torchtzmg.exact.matrix_games import solve_matrix_games
 from torchtzmg.exact.minimax_q import minimax_q_update
 from torchtzmg.exact.tables import state_values
 from torchtzmg.losses.mirror import mirror_steps
-from torchtzmg.losses.policy_class import PolicyClass
+from torchtzmg.losses.policy_class import COPYING_STEPS, policy_class
 from torchtzmg.networks.building import seeded
+from torchtzmg.networks.encoding import Encoder
 from torchtzmg.nuisances.behaviour import Behaviour
-from torchtzmg.nuisances.bundle import Networks
 from torchtzmg.nuisances.dynamics import Counts
+from torchtzmg.nuisances.factories import Networks
 from torchtzmg.nuisances.q_functions import NetworkQ
 from torchtzmg.policies.learned import LearnedProfile, masked_softmax
 from torchtzmg.trainers.base import Metrics, Trainer
+
+_INTERIM_STEPS = 5  # before the last round, the policy network is only for watching
 
 
 class Baseline(Trainer):
@@ -34,10 +38,10 @@ class Baseline(Trainer):
         networks.refuse_unused(f"The method {config.method!r}", "policy_network", *self.factories)
         if sample.logs.controls is not None:
             raise InputError("Continuous actions need --method bilevel.")
-        if self.needs_recurring_states and not sample.states_recur and len(sample.states) > 1000:
+        if self.needs_recurring_states and not sample.states_recur and len(sample.states) > MOST_LONE_STATES:
             raise InputError(f"The method {config.method!r} needs states that recur, and these do not.")
         self._networks = networks
-        self._class = PolicyClass(sample, config, config.policy_class, networks.policy_network)
+        self._class = policy_class(sample, config, config.policy_class, networks.policy_network)
 
     @property
     def profile(self) -> LearnedProfile:
@@ -48,7 +52,7 @@ class Baseline(Trainer):
 
     def _store(self, policies: Pair) -> None:
         last = self.round + 1 == self.rounds
-        self._class.fit_policies(policies, 1000 if last else 5)
+        self._class.copy(policies, COPYING_STEPS if last else _INTERIM_STEPS)
 
     def _next_values(self, values: np.ndarray) -> np.ndarray:
         return self.sample.gamma * np.where(self.sample.next_state >= 0, values[..., self.sample.next_state], 0.0)
@@ -135,12 +139,12 @@ class FittedMinimaxQ(Baseline):
     def __init__(self, sample: Sample, config: TrainConfig, networks: Networks) -> None:
         super().__init__(sample, config, networks)
         with seeded(config.seed, 3):
-            self._q = NetworkQ(sample, config, None, networks.q_network)
+            self._q = NetworkQ(sample, config, Encoder.fit(sample.states), None, networks.q_network)
 
     def _step(self) -> Metrics:
         sample = self.sample
         targets = sample.logs.reward + self._next_values(self._solved()[0])
-        self._q.regress(np.tile(targets, (sample.n_folds, 1)), 4e-3 * min(1, 2 - 2 * self.round / self.rounds))
+        self._q.regress(np.tile(targets, (sample.n_folds, 1)), self.pace)
         values, policies = self._solved()
         self._store(policies)
         return {"value/q": float(values @ sample.start)}
@@ -148,9 +152,9 @@ class FittedMinimaxQ(Baseline):
     def _solved(self) -> tuple[np.ndarray, Pair]:
         """With an entropy weight of `caution` times the range of a typical stage game, over 20."""
         states, q = self.sample.states, self._q.q.mean(0)
-        pull = self.config.caution * np.median(np.ptp(q, axis=(1, 2))) / 20
+        entropy_weight = self.config.caution * np.median(np.ptp(q, axis=(1, 2))) / 20
         uniform = states.uniform()
-        logits = mirror_steps(q, uniform, uniform, states.legal, np.full(len(q), pull), 60)
+        logits = mirror_steps(q, uniform, uniform, states.legal, np.full(len(q), entropy_weight), 60)
         policies = masked_softmax(logits[0], states.legal[0]), masked_softmax(logits[1], states.legal[1])
         return state_values(q, policies), policies
 

@@ -22,15 +22,15 @@ from torchtzmg.losses.critics import q_class
 from torchtzmg.losses.feature_critic import FeatureCritic
 from torchtzmg.losses.features import Features
 from torchtzmg.losses.mirror import log_policy, mirror_steps
-from torchtzmg.losses.policy_class import PolicyClass
-from torchtzmg.losses.stage_games import pull_toward_clone
+from torchtzmg.losses.policy_class import policy_class
+from torchtzmg.losses.stage_games import kl_weights
 from torchtzmg.losses.table_critic import ModelCritic, TableCritic
 from torchtzmg.networks.building import pick_device, seeded
 from torchtzmg.networks.encoding import Encoder
 from torchtzmg.networks.fitting import Fitter
 from torchtzmg.nuisances.behaviour import Behaviour
-from torchtzmg.nuisances.bundle import Networks, fit_nuisances
-from torchtzmg.nuisances.outcomes import with_neighbours
+from torchtzmg.nuisances.choice import fit_nuisances
+from torchtzmg.nuisances.factories import Networks
 from torchtzmg.policies.gaussian import GaussianProfile
 from torchtzmg.policies.profiles import EpisodeMixture, Profile
 from torchtzmg.trainers.base import Metrics, Trainer
@@ -38,13 +38,15 @@ from torchtzmg.trainers.minimax import policy_metrics
 
 _LARGEST_MOVE = 2.0  # of a logit in one round: q is only right near the policy that it was solved for
 _ACTION_DRAWS = 8
+_CLONING_STEPS, _FIT_PACE = 300, 0.5
+_MIRROR_STEPS, _STEPS = 5, 50
+_TABLE_MIRROR_STEPS, _TABLE_STEPS = 25, 150  # a table's q is worth following state by state
+_GAUSSIAN_RATE, _REFIT_PACE = 5e-3, 0.4
 
 
 def bilevel_trainer(sample: Sample, config: TrainConfig, networks: Networks, detection: Detection | None) -> Trainer:
     chosen, adversarial = q_class(sample, config, networks, detection is not None)
     config = replace(config, q_class=chosen, adversary="network" if adversarial else "closed-form")  # type: ignore[arg-type]
-    if chosen == "model":
-        sample = with_neighbours(sample)
     kind = DiscreteBilevel if sample.logs.controls is None else ContinuousBilevel
     return kind(sample, config, networks, detection or quadratic)
 
@@ -59,10 +61,13 @@ class Bilevel(Trainer):
         self._nuisances = None
         if config.q_class in ("table", "model"):
             source = replace(config, nuisances="tabular") if config.q_class == "table" else config
-            self._nuisances = fit_nuisances(sample, source, Networks(behaviour_network=networks.behaviour_network))
+            used = Networks(model_network=networks.model_network, behaviour_network=networks.behaviour_network)
+            self._nuisances = fit_nuisances(sample, source, used, for_planning=config.policy_class == "network")
+            self.sample = sample = self._nuisances.sample
             model = self._nuisances.dynamics if config.q_class == "model" else None
             self._critics = [ModelCritic(sample, self._penalty, model) if model else TableCritic(sample, self._penalty)]
             return
+        networks.refuse_unused(f"The class {config.q_class!r}", *vars(networks).keys() - {"model_network"})
         self._features = Features(sample, config.q_class != "linear", config.seed)
         if config.adversary == "closed-form":
             self._critics = [FeatureCritic(sample, self._penalty, self._features, pick_device(config.device))]
@@ -99,11 +104,7 @@ class Bilevel(Trainer):
     def _moves(self, q: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """zeta q, for `pi <- pi exp(zeta q)`. Later steps are shorter, so that the last iterate settles."""
         advantage = (q - (q * weights).sum(-1, keepdims=True)) / self._penalty.unit
-        return (self.config.zeta * advantage).clip(-_LARGEST_MOVE, _LARGEST_MOVE) * self._pace
-
-    @property
-    def _pace(self) -> float:
-        return min(1, 2 - 2 * self.round / self.rounds)
+        return (self.config.zeta * advantage).clip(-_LARGEST_MOVE, _LARGEST_MOVE) * self.pace
 
     def _parts(self) -> dict[str, Any]:
         return {f"critic_{index}": critic for index, critic in enumerate(self._critics)}
@@ -128,7 +129,8 @@ class DiscreteBilevel(Bilevel):
             self._nuisances.behaviour if self._nuisances else Behaviour(sample, config, networks.behaviour_network)
         )
         self._clone, self.warnings = behaviour.clone, behaviour.notes
-        self._class = PolicyClass(sample, config, config.policy_class, networks.policy_network)
+        encoder = self._nuisances.encoder if self._nuisances else None
+        self._class = policy_class(self.sample, config, config.policy_class, networks.policy_network, (), encoder)
         self._rivals = [log_policy(policy) for policy in self._clone[::-1]]
 
     @property
@@ -137,7 +139,7 @@ class DiscreteBilevel(Bilevel):
 
     def _step(self) -> Metrics:
         if self.round == 0:
-            self._class.fit_policies(self._clone, steps=30 if self._class.remembers else 300)
+            self._class.copy(self._clone, _CLONING_STEPS)
         logits, metrics = self._class.logits(), {}
         before, targets = self._class.policies(logits), list(logits)
         for player, (name, side) in enumerate([("lower", LOWER), ("upper", UPPER)][: self.sample.logs.schema.players]):
@@ -153,18 +155,25 @@ class DiscreteBilevel(Bilevel):
             elif self.sample.logs.schema.players == 1:
                 targets[0] = logits[0] + self._moves(q[..., 0], policies[0])
             else:
-                pull = self._pull(policies)
-                steps = max(1, round(self.config.zeta * (25 if self._class.remembers else 5)))
-                moved = mirror_steps(q, duel, self._clone, self._class.legal, pull, steps)
-                moved = self._class.damped(duel, moved, self.round)
+                steps = max(1, round(self.config.zeta * (_TABLE_MIRROR_STEPS if self._nuisances else _MIRROR_STEPS)))
+                moved = mirror_steps(q, duel, self._clone, self._class.legal, self._kl_weights(policies), steps)
+                # q swings with the policies, so whole steps toward its solutions would circle.
+                moved = self._class.blended(duel, moved, 2 / (self.round + 2))
                 targets[player], self._rivals[player] = moved[player], moved[1 - player]
-        self._class.fit((targets[0], targets[1]), steps=50, pace=self._pace)
+        for player, target in enumerate(targets):
+            self._class.fit(
+                player,
+                target,
+                steps=_TABLE_STEPS if self._nuisances else _STEPS,
+                pace=_FIT_PACE * self.pace,
+                anneal=bool(self._nuisances),
+            )
         return metrics | policy_metrics(before, self._class.policies(self._class.logits()), self.sample.state_counts)
 
-    def _pull(self, policies: Pair) -> np.ndarray:
+    def _kl_weights(self, policies: Pair) -> np.ndarray:
         if self._nuisances is None:
             return np.full(len(policies[0]), self.config.caution * self._penalty.unit / self._penalty.c)
-        return self.config.caution * pull_toward_clone(self._nuisances.follow(policies))
+        return self.config.caution * kl_weights(self._nuisances.follow(policies))
 
     def conclude(self) -> Metrics:
         if self.sample.logs.schema.players == 1:
@@ -201,7 +210,10 @@ class ContinuousBilevel(Bilevel):
             self._policy = GaussianProfile(
                 sample.logs.schema, encoder, networks.policy_network, bounds, sample.gamma, sample.horizon
             )
-        self._fitter, self._inputs = Fitter(self._policy.network, device, decay=0.01), encoder.encode(sample.states)
+        self._fitter, self._inputs = (
+            Fitter(self._policy.network, config, _GAUSSIAN_RATE, decay=0.01),
+            encoder.encode(sample.states),
+        )
 
     @property
     def _current(self) -> tuple[Profile, nn.Module]:
@@ -256,7 +268,11 @@ class ContinuousBilevel(Bilevel):
             ).mean()
 
         self._fitter.fit(
-            loss, np.ones((1, len(states))), self.config.steps(steps), 5e-3 if anneal else 2e-3 * self._pace, anneal
+            loss,
+            np.ones((1, len(states))),
+            self.config.steps(steps),
+            1.0 if anneal else _REFIT_PACE * self.pace,
+            anneal,
         )
 
     def _parts(self) -> dict[str, Any]:

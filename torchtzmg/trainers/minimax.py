@@ -1,4 +1,4 @@
-"""The minimax trainer: both players climb a cross-fitted estimate of the value, and the nuisances follow them."""
+"""The minimax trainer: the players take turns to climb a cross-fitted estimate of the value."""
 
 from typing import Any
 
@@ -10,15 +10,17 @@ from torchtzmg.data.schema import Pair
 from torchtzmg.estimators.intervals import effective_size, half_width
 from torchtzmg.losses.mirror import log_policy, mirror_steps
 from torchtzmg.losses.mixture_search import MixtureSearch, corners_and_centre
-from torchtzmg.losses.policy_class import Components, PolicyClass
-from torchtzmg.losses.score import CUMULATIVE, score
-from torchtzmg.losses.stage_games import StageGames, pull_toward_clone
+from torchtzmg.losses.policy_class import Components, policy_class
+from torchtzmg.losses.score import score
+from torchtzmg.losses.stage_games import StageGames, kl_weights
 from torchtzmg.networks.building import Factory
 from torchtzmg.nuisances.bundle import Fitted, Nuisances
 from torchtzmg.policies.learned import LearnedProfile
 from torchtzmg.trainers.base import Metrics, Trainer
 
-_TIE_BREAK = 0.005  # of a stage game's range
+_CLONING_STEPS, _FITTING_STEPS, _FINAL_STEPS = 100, 30, 600
+_MIRROR_STEPS, _LAGGING_MIRROR_STEPS = 30, 5  # the second while Q is a network, which needs time to follow
+_SEARCH_ROUNDS = 5  # for each pair of components
 
 
 class MinimaxTrainer(Trainer):
@@ -33,17 +35,12 @@ class MinimaxTrainer(Trainer):
     ) -> None:
         super().__init__(nuisances.sample, config)
         self._nuisances, self._games = nuisances, StageGames(nuisances, config.estimator)
-        remember = nuisances.dynamics is not None  # a network's Q is too rough to follow state by state
-        self._class = PolicyClass(self.sample, config, config.policy_class, policy_network, components, remember)
-        self._anchors = self._class.uniform() if components else nuisances.behaviour.clone
-        self._search = (
-            MixtureSearch(*(corners_and_centre(len(own)) for own in components))
-            if config.policy_class == "mixture"
-            else None
+        self._class = policy_class(
+            self.sample, config, config.policy_class, policy_network, components, nuisances.encoder
         )
-        if self._search:
-            self.rounds = config.rounds or 5 * max(len(own) * (len(own) - 1) // 2 for own in components) + 1
-        self.warnings = nuisances.behaviour.notes
+        self._clone = self._class.uniform() if components else nuisances.behaviour.clone
+        self._mirror_steps = _MIRROR_STEPS if nuisances.q.instant else _LAGGING_MIRROR_STEPS
+        self.warnings = list(nuisances.notes)
 
     @property
     def profile(self) -> LearnedProfile:
@@ -51,41 +48,24 @@ class MinimaxTrainer(Trainer):
 
     def _step(self) -> Metrics:
         if self.round == 0:
-            self._class.fit_policies(self._anchors, steps=30 if self._class.remembers else 300)
-        logits = self._class.logits()
-        fitted = self._nuisances.follow(self._class.policies(logits))
-        if self._search:
-            self._search_weights(self._search)
-        else:
-            exact, pull = self._class.remembers, self.config.caution * pull_toward_clone(fitted)
-            games, anchors = self._games(fitted), self._anchors
-            if self._class.basis is not None:  # a narrow class often has many max-mins: lean to the safest
-                anchors, pull = self._class.safest(games), pull + _TIE_BREAK * np.ptp(games, axis=(1, 2))
-            games = self._class.over_choices(games)
-            targets = mirror_steps(games, logits, anchors, self._class.legal, pull, 25 if exact else 5)
-            if self.config.estimator in CUMULATIVE:
-                targets = self._class.damped(logits, targets, self.round)
-            pace = min(1, 2.05 - 2 * (self.round + 1) / self.rounds)
-            self._class.fit(targets, fitted.visits.mean(0), 25 if exact else 80, pace)
-        return self._metrics(fitted) | policy_metrics(
-            fitted.policies, self._class.policies(self._class.logits()), self.sample.state_counts
-        )
+            self._class.copy(self._clone, _CLONING_STEPS)
+        self._nuisances.q.pace = self.pace
+        fitted = self._nuisances.follow(self._class.policies(self._class.logits()))
+        self._improve(fitted)
+        after = self._class.policies(self._class.logits())
+        return self._metrics(fitted) | policy_metrics(fitted.policies, after, self.sample.state_counts)
 
-    def _search_weights(self, search: MixtureSearch) -> None:
-        def everywhere(first: np.ndarray, second: np.ndarray) -> Pair:
-            tiled = [np.tile(log_policy(weights), (len(self.sample.states), 1)) for weights in (first, second)]
-            return tiled[0], tiled[1]
-
-        def value(first: np.ndarray, second: np.ndarray) -> float:
-            fitted = self._nuisances.follow(
-                self._class.policies(everywhere(first, second)), self._nuisances.dynamics is None
-            )
-            return float(score(fitted, self.config.estimator).scores.mean())
-
-        if self.round:
-            search.widen(self.round - 1, np.random.default_rng([self.config.seed, self.round]))
-        search.evaluate(value)
-        self._class.fit(everywhere(*search.max_min()))
+    def _improve(self, fitted: Fitted) -> None:
+        """Player 1 takes mirror steps on the score's gradient and is fitted to the result. Then player 2 answers."""
+        caution = self.config.caution * kl_weights(fitted)
+        games, priors, kl_weight = self._class.regularised(self._games(fitted), self._clone, caution)
+        visits, last = self._nuisances.share_out(fitted.visits.mean(0)), self.round + 1 == self.rounds
+        for player in (0, 1):
+            logits = self._class.logits()
+            moved = mirror_steps(games, logits, priors, self._class.legal, kl_weight, self._mirror_steps)
+            target = self._class.blended(logits, moved, self._games.trust(self.round))[player]
+            steps = _FINAL_STEPS if last else _FITTING_STEPS
+            self._class.fit(player, target, visits, steps=steps, pace=max(self.pace, 0.25), anneal=last)
 
     def _metrics(self, fitted: Fitted) -> Metrics:
         """Of the policies that this round began with."""
@@ -112,9 +92,36 @@ class MinimaxTrainer(Trainer):
         return {tag: float(value) for tag, value in metrics.items()}
 
     def _parts(self) -> dict[str, Any]:
-        return {"policies": self._class, "nuisances": self._nuisances} | (
-            {"search": self._search} if self._search else {}
-        )
+        return {"policies": self._class, "nuisances": self._nuisances}
+
+
+class MixtureTrainer(MinimaxTrainer):
+    """For mixtures with one set of weights, where gradients mislead: each round widens a direct search."""
+
+    def __init__(
+        self, nuisances: Nuisances, config: TrainConfig, policy_network: Factory | None, components: Components
+    ) -> None:
+        super().__init__(nuisances, config, policy_network, components)
+        self._search = MixtureSearch(*(corners_and_centre(len(own)) for own in components))
+        self.rounds = config.rounds or _SEARCH_ROUNDS * max(len(own) * (len(own) - 1) // 2 for own in components) + 1
+
+    def _improve(self, fitted: Fitted) -> None:
+        def everywhere(weights: np.ndarray) -> np.ndarray:
+            return np.tile(log_policy(weights), (len(self.sample.states), 1))
+
+        def value(first: np.ndarray, second: np.ndarray) -> float:
+            policies = self._class.policies((everywhere(first), everywhere(second)))
+            followed = self._nuisances.follow(policies, final=self._nuisances.dynamics is None)
+            return float(score(followed, self.config.estimator).scores.mean())
+
+        if self.round:
+            self._search.widen(self.round - 1, np.random.default_rng([self.config.seed, self.round]))
+        self._search.evaluate(value)
+        for player, weights in enumerate(self._search.max_min()):
+            self._class.fit(player, everywhere(weights))
+
+    def _parts(self) -> dict[str, Any]:
+        return super()._parts() | {"search": self._search}
 
 
 def policy_metrics(before: Pair, after: Pair, weights: np.ndarray) -> Metrics:

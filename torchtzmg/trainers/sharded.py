@@ -1,4 +1,4 @@
-"""The minimax trainer on logs that come in shards, in one process or in several."""
+"""The minimax trainer with network nuisances, on logs that come in shards, in one process or in several."""
 
 from copy import deepcopy
 from dataclasses import replace
@@ -12,8 +12,9 @@ from torchtzmg import workers
 from torchtzmg.config import TrainConfig
 from torchtzmg.data.shards import Shards
 from torchtzmg.networks.building import seeded
-from torchtzmg.nuisances.bundle import Networks, fit_nuisances
-from torchtzmg.nuisances.streaming import carried_over, sample_of
+from torchtzmg.nuisances.bundle import Nuisances
+from torchtzmg.nuisances.factories import Networks
+from torchtzmg.nuisances.streaming import carried_over
 from torchtzmg.policies.profiles import Profile
 from torchtzmg.trainers.base import Metrics, Trainer
 from torchtzmg.trainers.minimax import MinimaxTrainer
@@ -25,7 +26,7 @@ class ShardedTrainer(Trainer):
     How those shards are spread over processes does not change the result. By default every shard has a turn.
     """
 
-    def __init__(self, shards: Shards, config: TrainConfig, networks: Networks) -> None:
+    def __init__(self, shards: Shards, first: Nuisances, config: TrainConfig, networks: Networks) -> None:
         self._shards, self._networks, self._group = (
             shards,
             networks,
@@ -33,10 +34,9 @@ class ShardedTrainer(Trainer):
         )
         config = replace(
             config,
-            nuisances="network",
             rounds=config.rounds or max(MinimaxTrainer.usual_rounds, -(-len(shards) // self._group)),
         )
-        self._nuisances = fit_nuisances(sample_of(shards[0], config), config, networks)
+        self._nuisances = first
         super().__init__(self._nuisances.sample, config)
         self._holder = MinimaxTrainer(self._nuisances, config, networks.policy_network)
         self.warnings = self._holder.warnings

@@ -1,0 +1,116 @@
+"""From the transition model's networks to games that can be solved: a table on the anchors, for each fold."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse
+
+from torchtzmg import workers
+from torchtzmg.config import FitConfig
+from torchtzmg.data.sample import Sample, sample_of
+from torchtzmg.data.shards import Shards
+from torchtzmg.data.states import States, find_keys, join_states, row_keys
+from torchtzmg.exact.tables import Views
+from torchtzmg.networks.building import Factory, seeded
+from torchtzmg.networks.encoding import Encoder
+from torchtzmg.nuisances.anchors import Anchors
+from torchtzmg.nuisances.dynamics import Counts, Dynamics, Prior, blend
+from torchtzmg.nuisances.transition_model import Forecast, TransitionModel
+
+_IMAGINED_STEPS, _LEAST_ROOM = 3, 1000  # how far beyond the logged states; as many again may be added, or this many
+_LIKELY = 0.5  # the chance of reaching a new state, summed over all cells, that earns it an anchor
+_UNVISITED = 1e-6  # the weight of a view that no row starts from
+_NOTABLE = 1e-3  # a share of unused rows that is worth a warning
+
+
+@dataclass(frozen=True)
+class Model:
+    anchors: Anchors
+    priors: list[Prior]  # by fold
+
+    @classmethod
+    def fit(
+        cls,
+        sample: Sample,
+        encoder: Encoder,
+        anchors: Anchors,
+        config: FitConfig,
+        factory: Factory | None,
+        imagine: bool,
+    ) -> "Model":
+        """With `imagine`, unlogged states that the networks expect to reach become anchors too."""
+        with seeded(config.seed, 1):
+            networks = TransitionModel(sample, encoder, config, factory)
+        parts, most = [networks.forecasts(anchors.states)], len(anchors) + max(len(anchors), _LEAST_ROOM)
+        for _ in range(_IMAGINED_STEPS if imagine and encoder.coordinates.discrete.all() else 0):
+            if not len(added := _likely_new_states(anchors, networks, parts[-1])[: most - len(anchors)]):
+                break
+            anchors += added
+            parts.append(networks.forecasts(added))
+        moves = [sparse.block_diag([part.moves for part in fold], format="csr") for fold in zip(*parts, strict=True)]
+        used, points, _ = _destinations(anchors.points, networks, moves)
+        landing = anchors.landing(anchors.points[used // len(networks.changes)], points)
+        if sample.horizon:  # nothing follows the last step, whatever the networks expect
+            goes_on = np.repeat(anchors.states.rows[:, -1] < sample.horizon - 1, anchors.states.legal_pairs[0].size)
+            moves = [sparse.diags_array(1.0 * goes_on) @ own for own in moves]
+        rewards = np.hstack([[fold.reward for fold in part] for part in parts])
+        return cls(anchors, [Prior(own[:, used] @ landing, reward) for own, reward in zip(moves, rewards, strict=True)])
+
+    def viewed(self, sample: Sample, dynamics: Dynamics) -> tuple[Sample, Dynamics]:
+        """For policies that may tell apart the states which an anchor stands for: those become its views."""
+        states, which = join_states(sample.states, self.anchors.states).distinct()
+        sample = replace(sample.merged(states, which, which), reference=sample.reference)
+        rows = np.bincount(sample.state, minlength=len(states))
+        return sample, dynamics.seen_through(Views(self.anchors.nearest(states)[1], rows + _UNVISITED))
+
+
+def _destinations(
+    points: np.ndarray, networks: TransitionModel, moves: list[sparse.csr_array]
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The columns of `Forecast.moves` that are in use, the points that they lead to, and the chance of each."""
+    mass = np.mean([own.sum(0) for own in moves], axis=0)
+    used = np.flatnonzero(mass)
+    state, change = np.divmod(used, len(networks.changes))
+    return used, networks.changes.applied(points[state], change), mass[used]
+
+
+def _likely_new_states(anchors: Anchors, networks: TransitionModel, latest: list[Forecast]) -> States:
+    """Those reached from the anchors that were added last, likeliest first."""
+    origins = anchors.points[-latest[0].moves.shape[1] // len(networks.changes) :]
+    _, points, mass = _destinations(origins, networks, [fold.moves for fold in latest])
+    keys, first, which = np.unique(row_keys(points), return_index=True, return_inverse=True)
+    total = np.bincount(which, mass, len(keys)) * (find_keys(keys, row_keys(anchors.points)) < 0)
+    return anchors.imagined(points[first[np.argsort(-total, kind="stable")[: (total > _LIKELY).sum()]]])
+
+
+def fit_dynamics(
+    sample: Sample, model: Model | None, config: FitConfig, later: Shards | None
+) -> tuple[Dynamics, list[str]]:
+    """Counted moves, blended with the model's priors if there is one; and notes.
+
+    A later shard's row counts if its states are as near their anchors as the sample's all are.
+    """
+
+    def placed(own: Sample) -> tuple[Sample, np.ndarray]:
+        if model:
+            return model.anchors.represent(own)
+        which = find_keys(own.states.keys(), sample.states.keys())
+        return own.merged(sample.states, which.clip(0), which), 1.0 * (which < 0)
+
+    coarse, distance = placed(sample) if model else (sample, np.zeros(1))
+    more, rows = Counts.by_fold(coarse, False), np.zeros(2)
+    for shard in (later[index] for index in workers.my_share(len(later))) if later else ():
+        own = sample_of(shard, config)
+        moved, gap = placed(own)
+        near = np.append(gap <= distance.max(), True)
+        inside = near[own.state] & near[own.next_state]
+        more = [total + counts for total, counts in zip(more, Counts.by_fold(moved, inside), strict=True)]
+        rows += (~inside).sum(), len(inside)
+    shares, tallies = zip(*(workers.gathered({workers.rank(): (more, rows)}) if later else [(more, rows)]), strict=True)
+    counts = [sum(others, own) for own, *others in zip(Counts.by_fold(coarse), *shares, strict=True)]
+    outside, seen = np.sum(tallies, axis=0)
+    note = (
+        f"{outside / max(seen, 1):.1%} of the later shards' rows are at states that the model does not hold, and went "
+        "unused. Raise --shard-rows, or pass --nuisances network."
+    )
+    return blend(coarse, counts, model.priors if model else None), [note] * int(outside > _NOTABLE * seen)

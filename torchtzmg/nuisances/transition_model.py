@@ -1,0 +1,157 @@
+"""Cross-fitted networks for what follows a state and a pair of actions.
+
+A gated network with sparse inputs learns rules: the change, and the ending. A smooth one with a Gaussian prior learns
+chances: the ending again, since endings are rare and decide the game. Held-out episodes choose between the two endings.
+If neither is clearly better, the folds use them in turn, so that where they differ a learner is cautious.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from torchtzmg.config import FitConfig
+from torchtzmg.data.sample import Sample
+from torchtzmg.data.states import States, row_keys
+from torchtzmg.networks.building import Ensemble, Factory, Layers, build_network, pick_device
+from torchtzmg.networks.encoding import Encoder
+from torchtzmg.networks.fitting import Fitter, Loss, log_loss, take, training_weights
+from torchtzmg.nuisances.calibration import Calibration
+from torchtzmg.nuisances.cell_inputs import CellInputs
+from torchtzmg.nuisances.heads import ChangeHead, EndingHead, unlogged_states
+
+_HIDDEN, _RATE, _OWN_NETWORK_RATE = (32, 32), 0.02, 0.005
+_LEAST_STEPS, _MOST_STEPS = 200, 3000
+_SMOOTH_STEPS, _GATED_STEPS = 8, 16  # times the root of the number of distinct cells
+_SMOOTH_PRIOR, _SMOOTH_LASSO = 0.6, 6.0  # over the number of rows
+_GATED_DECAY, _GATED_LASSO = 0.3, 3e-3  # at _FEW_ROWS; both ease as logs grow, by these powers and down to a floor
+_FEW_ROWS, _DECAY_POWER, _LASSO_POWER, _LEAST_SCARCITY = 6000, 0.7, 0.4, 0.03
+_UNLOGGED_BATCH = 32
+_CLEARLY = 2.0  # standard errors
+_CALIBRATION_ROWS = 100_000
+_CELLS_AT_ONCE = 4096
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """What one fold expects of every cell of some states."""
+
+    moves: sparse.csr_array  # [cells, states * changes]: the chance of going on from the cell's state by each change
+    reward: np.ndarray
+
+
+class TransitionModel:
+    def __init__(self, sample: Sample, encoder: Encoder, config: FitConfig, factory: Factory | None) -> None:
+        self._sample, self._config, self._factory, self._device = sample, config, factory, pick_device(config.device)
+        self._inputs = inputs = CellInputs(sample.states, encoder, factory, self._device)
+        self._ending, self._change = EndingHead(sample, inputs), ChangeHead(sample, inputs, config.seed)
+        self.changes, self._pairs = self._change.changes, sample.states.legal_pairs[0].size
+        self._feed, self._cells = inputs.of(sample.states), torch.tensor(sample.cell, device=self._device)
+        cell = row_keys(encoder.coordinates.of(sample.states.rows))[sample.state] + sample.cell % self._pairs
+        _, cell, rows = np.unique(cell, return_inverse=True, return_counts=True)
+        # Rare cells matter as much as common ones to a best response, so common ones are drawn less often.
+        self._weights = training_weights(sample.fold, sample.n_folds, sample.usable / np.sqrt(rows[cell]))
+        unlogged = unlogged_states(sample, encoder.coordinates, np.random.default_rng(config.seed))
+        self._unlogged_feed, self._unlogged_handicaps = inputs.of(unlogged), self._handicaps(unlogged)
+        self._gated = self._fit_gated(_GATED_STEPS * len(rows) ** 0.5)
+        self._smooth = self._fit_smooth(_SMOOTH_STEPS * len(rows) ** 0.5)
+        self._calibrate()
+
+    def _handicaps(self, states: States) -> Tensor:
+        return self._change.handicaps(self._inputs.coordinates.of(states.rows))
+
+    def _batch(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """The inputs for the rows and for some unlogged cells, and those cells."""
+        count = len(self._unlogged_handicaps) * self._pairs
+        unlogged = torch.randint(count or 1, (len(rows), _UNLOGGED_BATCH if count else 0), device=self._device)
+        return torch.cat([self._feed(self._cells.take(rows)), self._unlogged_feed(unlogged)], dim=1), unlogged
+
+    def _split(self, gated_outputs: Tensor, handicaps: Tensor) -> tuple[Tensor, Tensor]:
+        """The ending head's outputs, and the changes' logits."""
+        endings, factors = gated_outputs.split([self._ending.width, self._change.width], dim=-1)
+        changes = self._change.logits(factors, handicaps)
+        return self._ending.among_changes(endings, changes), changes
+
+    def _network(self, outputs: int, layers: Layers) -> Ensemble:
+        shape = tuple(self._feed(self._cells[:1]).shape[1:])
+        return build_network(self._factory, "model_network", self._config.folds, shape, outputs, _HIDDEN, layers)
+
+    def _fitted(self, network: Ensemble, loss: Loss, steps: float, decay: float = 0.0) -> Ensemble:
+        fitter = Fitter(network, self._config, _OWN_NETWORK_RATE if self._factory else _RATE, decay)
+        fitter.fit(loss, self._weights, self._config.steps(np.clip(steps, _LEAST_STEPS, _MOST_STEPS)), anneal=True)
+        return network.eval()
+
+    def _fit_gated(self, steps: float) -> Ensemble:
+        ending, columns = self._ending, self._inputs.encoder.groups
+        network = self._network(ending.width + self._change.width, "gated")
+        scarcity = np.clip(_FEW_ROWS / self._sample.usable.sum(), _LEAST_SCARCITY, 1)
+
+        def loss(rows: Tensor) -> Tensor:
+            fed, unlogged = self._batch(rows)
+            handicaps = [self._change.of_rows(rows), take(self._unlogged_handicaps, unlogged // self._pairs)]
+            endings, changes = self._split(network(fed), torch.cat(handicaps, dim=1))
+            moving = log_loss(changes[:, : rows.shape[1]], self._change.labels.take(rows)).mean()
+            # Each hidden unit should look at few columns, so that what it learns holds elsewhere too.
+            lasso = _GATED_LASSO * scarcity**_LASSO_POWER * network.input_norms(columns, per_unit=True) / len(rows)
+            return ending.loss(endings, rows, unlogged) + moving + lasso
+
+        return self._fitted(network, loss, steps, _GATED_DECAY * scarcity**_DECAY_POWER)
+
+    def _fit_smooth(self, steps: float) -> Ensemble:
+        network, columns = self._network(self._ending.width, "smooth"), self._inputs.encoder.groups
+        count = self._sample.usable.sum() * self._config.folds
+
+        def loss(rows: Tensor) -> Tensor:
+            fed, unlogged = self._batch(rows)
+            prior = _SMOOTH_PRIOR * network.squared_norm() + _SMOOTH_LASSO * network.input_norms(
+                columns, per_unit=False
+            )
+            return self._ending.loss(network(fed), rows, unlogged) + prior / count
+
+        return self._fitted(network, loss, steps)
+
+    @torch.no_grad()
+    def _calibrate(self) -> None:
+        """On equally many rows of each fold, as foretold by the members that never saw them."""
+        sample = self._sample
+        folds = [np.flatnonzero(sample.usable & (sample.fold == fold)) for fold in range(sample.n_folds)]
+        count = min(*map(len, folds), _CALIBRATION_ROWS // len(folds))
+        held_out = np.array([own[:count] for own in folds])
+        rows = torch.tensor(held_out, device=self._device)
+        blocks = [
+            self._outputs(self._feed(self._cells.take(block)), self._change.of_rows(block))
+            for block in rows.split(_CELLS_AT_ONCE, dim=1)
+        ]
+        *endings, changes = (torch.cat(own, dim=1) for own in zip(*blocks, strict=True))
+        excess = self._ending.misfit(endings[1], rows) - self._ending.misfit(endings[0], rows)
+        clear = bool(excess.sum().abs() > _CLEARLY * excess.norm())
+        self._ending_of_fold = [int(excess.sum() < 0) if clear else fold % 2 for fold in range(sample.n_folds)]
+        self._payoffs = [self._ending.calibrated(own.flatten(0, 1), held_out.ravel()) for own in endings]
+        self._change_calibration = Calibration.fit(changes.flatten(0, 1), self.changes.of_row[held_out.ravel()])
+
+    def _outputs(self, fed: Tensor, handicaps: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The smooth network's endings, the gated one's, and its changes."""
+        return self._smooth(fed), *self._split(self._gated(fed), handicaps)
+
+    @torch.no_grad()
+    def forecasts(self, states: States) -> list[Forecast]:
+        """One for each fold."""
+        legal, feed, handicaps = states.legal_pairs, self._inputs.of(states), self._handicaps(states)
+        rewards = np.zeros((self._config.folds, legal.size))
+        entries: list[list[tuple[np.ndarray, ...]]] = [[] for _ in rewards]
+        for cells in np.array_split(np.flatnonzero(legal), 1 + legal.sum() // _CELLS_AT_ONCE):
+            fed, state = feed(torch.tensor(cells, device=self._device).expand(len(rewards), -1)), cells // self._pairs
+            *endings, change_logits = self._outputs(fed, handicaps[state])
+            for fold, chosen in enumerate(self._ending_of_fold):
+                rewards[fold, cells], goes_on = self._payoffs[chosen](endings[chosen][fold])
+                row, change, prob = self._change_calibration(change_logits[fold])
+                entries[fold].append((prob * goes_on[row], cells[row], state[row] * len(self.changes) + change))
+        forecasts = []
+        for own, reward in zip(entries, rewards, strict=True):
+            prob, *place = map(np.concatenate, zip(*own, strict=True))
+            moves = sparse.csr_array((prob, place), (legal.size, len(states) * len(self.changes)))
+            moves.eliminate_zeros()
+            forecasts.append(Forecast(moves, reward))
+        return forecasts
