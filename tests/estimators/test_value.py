@@ -181,3 +181,11 @@ def test_a_category_can_show_the_clock():
     assert tz.evaluate(columns, "uniform", "is", gamma=1, effort=0.05)["is"].estimate == pytest.approx(3)
     with pytest.raises(tz.InputError, match="--horizon 3"):
         tz.evaluate(columns | {"obs_s": np.full(120, "same")}, "uniform", gamma=1)
+
+
+def test_few_continuous_rows_are_weighted_by_the_behaviour():
+    """Every row is its own anchor, so no held-out row meets a count, and counts cannot say how often a move is made."""
+    logs = tz.collect("dribble", 500)
+    found = tz.evaluate(logs, "uniform", "drl", gamma=0.95, effort=0.3)["drl"]
+    assert found.reliable
+    assert found.low < 0.024665 < found.high

@@ -12,6 +12,7 @@ from torchtzmg.exact.tables import Table, Views, seated
 # How many rows a prior may be worth. The first leaves counts alone wherever there are any.
 _PRIOR_ROWS = np.array([1e-20, 0.1, 0.3, 1, 3, 10, 30, 100, 1e3, 1e4, 1e5])
 _RANDOM_PROBES = 6
+_ROUNDING = 1e-9
 _PROBE_DISCOUNT, _PROBE_TOLERANCE = 0.98, 1e-2
 _RARE, _ENOUGH_RARE = 2, 30  # rows in a cell whose errors show how well cells are guessed, and how many it takes
 
@@ -102,14 +103,15 @@ class Dynamics:
 def blend(sample: Sample, counts: list[Counts], priors: list[Prior] | None) -> Dynamics:
     """How far to trust the priors over the counts is chosen by held-out error. Without any, the counts stand alone."""
     candidates = _PRIOR_ROWS if priors else _PRIOR_ROWS[:1]
+    recur = sample.states_recur
     priors = priors or [fold.state_average(sample) for fold in counts]
     probes = _probes(sample, counts[0].table(sample, priors[0], (1.0, 1.0)))
     errors = [
         _held_out_errors(sample, k, *own, probes, candidates) for k, own in enumerate(zip(counts, priors, strict=True))
     ]
     move_errors, reward_errors = np.concatenate(errors, axis=2)
-    chosen = _most_trusting(move_errors)
-    weights = float(candidates[chosen]), float(candidates[_most_trusting(reward_errors)])
+    chosen = _most_trusting(move_errors, recur)
+    weights = float(candidates[chosen]), float(candidates[_most_trusting(reward_errors, recur)])
     tables = [fold.table(sample, prior, weights) for fold, prior in zip(counts, priors, strict=True)]
     return Dynamics(sample, tables, float(move_errors[chosen].mean()), round(weights[0], 3))
 
@@ -126,11 +128,15 @@ def _probes(sample: Sample, table: Table) -> np.ndarray:
     return np.column_stack([*(own / (np.sqrt(np.mean(own**2)) or 1) for own in values), *random])
 
 
-def _most_trusting(errors: np.ndarray) -> int:
-    """The largest weight within two standard errors of the best. Noisy counts break ties that the game really has."""
+def _most_trusting(errors: np.ndarray, states_recur: bool) -> int:
+    """The largest weight within two standard errors of the best. Noisy counts break ties that the game really has.
+
+    Counts stand alone if they are best outright, but only where states recur: elsewhere that is a tie, or luck.
+    """
     best = int(errors.sum(1).argmin())
     excess = errors - errors[best]
-    return best and int(np.flatnonzero(excess.sum(1) <= 2 * np.sqrt((excess**2).sum(1)))[-1])
+    close = excess.sum(1) <= 2 * np.sqrt((excess**2).sum(1)) + _ROUNDING * errors[best].sum()
+    return 0 if states_recur and not best else int(np.flatnonzero(close)[-1])
 
 
 def _held_out_errors(

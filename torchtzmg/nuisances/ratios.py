@@ -44,7 +44,7 @@ class ModelRatio(Nuisance):
         """Visits to each row's cell, per episode."""
         sample, counted = self._sample, self._dynamics.sample
         chosen = sample.cell_counts.ravel()[sample.cell].clip(1) / sample.state_counts[sample.state].clip(1)
-        if self._dynamics.prior_rows and not sample.states_recur:
+        if (self._dynamics.prior_rows or sample is not counted) and not sample.states_recur:
             chosen = np.where(sample.recurring, chosen, self._behaviour.taken)
         return counted.state_counts[counted.state].clip(1) * chosen / sample.logs.n_episodes
 
