@@ -13,6 +13,7 @@ from torchtzmg.config import FitConfig
 from torchtzmg.data.sample import make_sample
 from torchtzmg.exact.tables import joint
 from torchtzmg.losses.score import score
+from torchtzmg.networks.encoding import Encoder
 from torchtzmg.nuisances.behaviour import Behaviour
 from torchtzmg.nuisances.bundle import Nuisances
 from torchtzmg.nuisances.q_functions import Given
@@ -37,7 +38,13 @@ def given_nuisances(episodes: int, steps: int, gamma: float = 0.9) -> tuple[Nuis
         "state_action_value_prediction": q.reshape(-1, 4)[sample.state],
         "state_action_marginal_importance_weight": ratio,
     }
-    return Nuisances(sample, behaviour, Given(lambda _: q[None]), Given(lambda _: discounted), None), policies, theirs
+    return (
+        Nuisances(
+            sample, behaviour, Given(lambda _: q[None]), Given(lambda _: discounted), None, Encoder.fit(sample.states)
+        ),
+        policies,
+        theirs,
+    )
 
 
 def main() -> None:

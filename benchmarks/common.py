@@ -1,7 +1,7 @@
 """What the benchmarks share: soccer's logging profiles, trials in parallel, and tables."""
 
 import tempfile
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,22 +17,21 @@ CACHE = Path(__file__).parent / "cache"
 
 @dataclass(frozen=True, kw_only=True)
 class Trials:
-    first_seed: int = 1000
-    """Defaults were tuned on seeds below 100."""
+    first_seed: int = 2000
+    """Defaults were tuned on seeds below this."""
     jobs: int = 2
     """Trials run through joblib, one thread each, so its Ray and Dask back ends apply too."""
-    profiles: Path | None = None
-    """A folder with soccer-logging-profile.csv, -narrow- and -target-. Default: blends of the exact equilibrium."""
 
     def seeds(self, count: int) -> range:
         return range(self.first_seed, self.first_seed + count)
 
     def each(self, trial: Callable[..., Any], cases: Iterable[Any]) -> list[Any]:
-        return Parallel(self.jobs)(delayed(trial)(case) for case in cases)
+        return list(self.stream(trial, cases))
+
+    def stream(self, trial: Callable[..., Any], cases: Iterable[Any]) -> Iterator[Any]:
+        return Parallel(self.jobs, return_as="generator")(delayed(trial)(case) for case in cases)
 
     def soccer(self, name: str) -> tz.Profile:
-        if self.profiles:
-            return tz.load_profile(self.profiles / f"soccer-{name}-profile.csv")
         return tz.blend("soccer", "equilibrium", "uniform", SOCCER_BLENDS[name])
 
 

@@ -13,6 +13,8 @@ import torchtzmg as tz
 class Pessimism(Trials):
     trials: int = 20
     """At 1,000 games of the logging profile. Other rows use five, and two at 16,000 games."""
+    largest: int = 16_000
+    """Leave out logs of more games than this."""
 
     def learn(self, players: str, games: int, seed: int) -> tuple[float, float, float]:
         logs = tz.collect("soccer", games, self.soccer(players), seed=seed)
@@ -32,7 +34,7 @@ class Pessimism(Trials):
         return found.low <= tz.score("soccer", target).value <= found.high, found.high - found.low
 
     def run(self) -> None:
-        sizes = ((1000, self.trials), (4000, 5), (16_000, 2))
+        sizes = [size for size in ((1000, self.trials), (4000, 5), (16_000, 2)) if size[0] <= self.largest]
         header("Logs", "Runs", "Exploitability", "Worst excess over cloning", "Bound", "Bound held")
         for players, games, count in (("narrow", 1000, 5), *(("logging", *size) for size in sizes)):
             found = self.each(lambda seed, case=(players, games): self.learn(*case, seed), self.seeds(count))

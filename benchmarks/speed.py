@@ -24,6 +24,7 @@ from torchtzmg.estimators.intervals import half_width
 from torchtzmg.exact.matrix_games import solve_matrix_games
 from torchtzmg.losses.score import score
 from torchtzmg.networks.building import one_thread
+from torchtzmg.networks.encoding import Encoder
 from torchtzmg.nuisances.q_functions import NetworkQ
 
 
@@ -50,7 +51,13 @@ def networks() -> None:
     )
     policies = tuple(policy[None] for policy in sample.states.uniform())
     for width in (64, 256):
-        q = NetworkQ(sample, FitConfig(width=width, effort=250 / max(40, len(logs) / 400)), None, None)
+        q = NetworkQ(
+            sample,
+            FitConfig(width=width, effort=250 / max(40, len(logs) / 400)),
+            Encoder.fit(sample.states),
+            None,
+            None,
+        )
         ours = seconds(lambda q=q: q.follow(policies, final=False), repeat=3) / 250 / sample.n_folds
         report(f"A step of fitting Q, 2x{width}, per fold", "d3rlpy FQE", ours, peer[width]["step"])
     profile, rows = train(logs, 0.9, rounds=1).profile, iter(logs.obs)
