@@ -98,7 +98,9 @@ def _narrowness(sample: Sample, coordinates: Coordinates) -> float:
     """How much likelier than under uniform play two rows at one point are to have the same pair of actions."""
     point, legal = row_keys(coordinates.of(sample.states.rows))[sample.state], sample.states.legal_pairs
     cells, points = (np.unique(keys, return_counts=True)[1] for keys in (point + sample.cell % legal[0].size, point))
-    return float(cells @ (cells - 1) / max(points @ (points - 1), 1) - np.mean(1 / legal.sum((1, 2))[sample.state]))
+    return float(
+        cells @ (cells - 1) / max(int(points @ (points - 1)), 1) - np.mean(1 / legal.sum((1, 2))[sample.state])
+    )
 
 
 def unlogged_states(sample: Sample, coordinates: Coordinates, rng: np.random.Generator) -> States:
