@@ -10,7 +10,7 @@ from peer import run_peer
 
 import torchtzmg as tz
 from torchtzmg.config import FitConfig
-from torchtzmg.data.sample import make_sample
+from torchtzmg.data.preparing import make_sample
 from torchtzmg.exact.tables import joint
 from torchtzmg.losses.score import score
 from torchtzmg.networks.encoding import Encoder

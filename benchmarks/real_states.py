@@ -12,7 +12,7 @@ from views import Case, exact_exploitability, logged_players, rules
 
 import torchtzmg as tz
 from torchtzmg.config import TrainConfig
-from torchtzmg.data.sample import sample_of
+from torchtzmg.data.preparing import sample_of
 from torchtzmg.data.schema import Pair
 from torchtzmg.data.states import States
 from torchtzmg.losses.policy_class import NetworkPolicies

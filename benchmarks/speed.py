@@ -19,7 +19,7 @@ from scipy.optimize import linprog
 
 import torchtzmg as tz
 from torchtzmg.config import FitConfig
-from torchtzmg.data.sample import make_sample
+from torchtzmg.data.preparing import make_sample
 from torchtzmg.estimators.intervals import half_width
 from torchtzmg.exact.matrix_games import solve_matrix_games
 from torchtzmg.losses.score import score

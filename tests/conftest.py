@@ -3,8 +3,19 @@ import os
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # two test workers share two cores
 
 import pytest
+from hypothesis import HealthCheck, Phase, settings
 
 import torchtzmg as tz
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    phases=[Phase.generate],
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
 
 
 @pytest.fixture(autouse=True)

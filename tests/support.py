@@ -1,6 +1,7 @@
 """Small logs and networks that several test files use."""
 
 import numpy as np
+import polars as pl
 from torch import nn
 
 import torchtzmg as tz
@@ -27,6 +28,18 @@ def chain(rewards, episodes=40, states=None, ends="terminated", **extra):
     if states is not None:
         columns["obs_s"] = np.tile(states, episodes)
     return columns | {name: np.tile(values, episodes) for name, values in extra.items()}
+
+
+def one_step(**columns):
+    """A frame in which each row is a whole game."""
+    count = len(columns["reward"])
+    return pl.DataFrame({"episode": np.arange(count), **columns, "terminated": np.ones(count, dtype=int)})
+
+
+def naming_game(count=400, seed=0):
+    """Player 1 earns 1 for naming the side, and player 2 takes 0.5 for naming player 1's move."""
+    side, first, second = np.random.default_rng(seed).integers(2, size=(3, count))
+    return one_step(obs_side=side, action_1=first, action_2=second, reward=(first == side) - 0.5 * (first == second))
 
 
 def train(logs, gamma=0.9, out=None, **settings):

@@ -5,8 +5,10 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from datetime import timedelta
 from typing import Any
 
+_LONGEST_WAIT = timedelta(days=7)  # one process may work alone for hours, and torchrun ends all if one dies
 _alone = ContextVar("alone", default=False)
 
 
@@ -53,6 +55,6 @@ def _group() -> Any:
     from torch import distributed
 
     if not distributed.is_initialized():
-        distributed.init_process_group("gloo")
+        distributed.init_process_group("gloo", timeout=_LONGEST_WAIT)
         atexit.register(distributed.destroy_process_group)
     return distributed

@@ -84,7 +84,7 @@ def test_bad_input_names_its_place(old, new, message):
 def test_missing_and_undecodable_files():
     with pytest.raises(tz.InputError, match="does not exist"):
         tz.load_logs("absent.csv")
-    Path("wide.csv").write_text(CLEAN, encoding="utf-16")
+    Path("wide.csv").write_text(CLEAN, encoding="utf-16-le")  # with no byte-order mark to say so
     with pytest.raises(tz.InputError, match="UTF-8"):
         tz.load_logs("wide.csv")
 
@@ -98,9 +98,9 @@ def test_bad_json_lines_name_their_row():
 
 
 def test_labels_and_ids_are_kept_as_written():
-    logs = load("episode,action_1,action_2,reward\n007,None,10,1\n7,NA,9,2\n", ends="terminated")
+    logs = load("episode,action_1,action_2,reward\n007,None,10,1\n7,pass,9,2\n", ends="terminated")
     assert logs.ids.to_list() == ["7", "007"]
-    assert logs.schema.actions == (("NA", "None"), (9, 10))
+    assert logs.schema.actions == (("None", "pass"), (9, 10))
 
 
 def test_a_late_decimal_is_not_rounded():

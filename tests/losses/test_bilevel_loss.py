@@ -4,7 +4,7 @@ from scipy.optimize import minimize
 
 import torchtzmg as tz
 from torchtzmg.config import BilevelSettings
-from torchtzmg.data.sample import make_sample
+from torchtzmg.data.preparing import make_sample
 from torchtzmg.losses.bilevel_loss import LOWER, UPPER, Penalty, Play
 from torchtzmg.losses.feature_critic import FeatureCritic
 from torchtzmg.losses.features import Features

@@ -8,7 +8,7 @@ from support import SMALL
 
 import torchtzmg as tz
 from torchtzmg.config import TrainConfig
-from torchtzmg.data.sample import make_sample
+from torchtzmg.data.preparing import make_sample
 from torchtzmg.data.states import find_keys, row_keys
 from torchtzmg.exact.tables import joint
 from torchtzmg.losses.score import score

@@ -6,7 +6,7 @@ from support import SMALL
 
 import torchtzmg as tz
 from torchtzmg.config import FitConfig
-from torchtzmg.data.sample import make_sample
+from torchtzmg.data.preparing import make_sample
 from torchtzmg.data.states import find_keys, row_keys
 from torchtzmg.losses.score import score
 from torchtzmg.nuisances.choice import fit_nuisances

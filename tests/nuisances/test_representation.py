@@ -8,7 +8,7 @@ import pytest
 import torchtzmg as tz
 from torchtzmg.config import FitConfig
 from torchtzmg.data.axes import valleys
-from torchtzmg.data.sample import make_sample
+from torchtzmg.data.preparing import make_sample
 from torchtzmg.data.schema import Feature
 from torchtzmg.data.states import row_keys
 from torchtzmg.nuisances.anchors import Anchors

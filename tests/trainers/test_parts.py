@@ -10,7 +10,7 @@ from torch import nn
 
 import torchtzmg as tz
 from torchtzmg.config import TrainConfig
-from torchtzmg.data.sample import sample_of
+from torchtzmg.data.preparing import sample_of
 from torchtzmg.losses import mirror
 from torchtzmg.losses.policy_class import NetworkPolicies
 from torchtzmg.nuisances.choice import fit_nuisances

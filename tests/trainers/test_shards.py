@@ -13,8 +13,8 @@ from support import SMALL, train
 import torchtzmg as tz
 from torchtzmg.config import FitConfig
 from torchtzmg.data.logs import join_logs
+from torchtzmg.data.preparing import sample_of
 from torchtzmg.data.provenance import digest
-from torchtzmg.data.sample import sample_of
 from torchtzmg.data.shards import Shards
 from torchtzmg.nuisances.model import fit_dynamics
 
@@ -59,7 +59,7 @@ def test_recurring_states_are_counted_in_every_shard():
     config = FitConfig(gamma=0.6)
     sample = sample_of(first(), config)
     streamed, notes = fit_dynamics(sample, None, config, Shards(shards.schema, others))
-    whole = fit_dynamics(sample_of(join_logs(list(shards)), config), None, config, None)[0]
+    whole = fit_dynamics(sample_of(join_logs(list(shards)), config, sample), None, config, None)[0]
     assert streamed.pooled.reward == pytest.approx(whole.pooled.reward, abs=2e-4)
     assert not notes
     assert tz.score(SMALL, train(shards, 0.6, rounds=30, nuisances="tabular")).exploitability < 0.01

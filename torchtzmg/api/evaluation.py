@@ -11,8 +11,8 @@ import numpy as np
 from torchtzmg.api.profiles import as_components, as_profile, discounting
 from torchtzmg.config import ESTIMATORS, Estimator, EvaluateConfig, ExploitConfig, make_config
 from torchtzmg.data.logs import Logs, join_logs
+from torchtzmg.data.preparing import sample_of
 from torchtzmg.data.provenance import all_fingerprints, id_keys, seen_in_training
-from torchtzmg.data.sample import sample_of
 from torchtzmg.data.shards import Shards, as_shards
 from torchtzmg.errors import InputError
 from torchtzmg.estimators.exploitability import Exploitability, ExploitabilityEstimator
@@ -26,6 +26,7 @@ from torchtzmg.policies.profiles import Profile
 from torchtzmg.tracking.run_folder import RunFolder
 from torchtzmg.tracking.stored_profiles import store_profile
 
+_PROBED_STATES = 1000
 Config = TypeVar("Config", bound=EvaluateConfig)
 
 
@@ -60,15 +61,19 @@ def compare(
     shards, loaded, config, notes = _prepare(logs, list(profiles.values()), make_config(EvaluateConfig, settings))
     scored: list[Estimator] = [name for name in names if name in ESTIMATORS]
     estimates: Estimates = [{} for _ in loaded]
-    with networks.threads():
+    remarks: list[str] = []
+    with networks.torch_settings(config):
         if scored:
-            estimates, more_notes = streamed_values(shards, loaded, scored, config, networks)
-            notes += more_notes
+            estimates, nuisances = streamed_values(shards, loaded, scored, config, networks)
+            notes, remarks = [*notes, *nuisances.notes], nuisances.remarks()
         if "bilevel" in names:
             sample = sample_of(join_logs(list(shards)), config)
             for own, profile in zip(estimates, loaded, strict=True):
                 own["bilevel"] = value_interval(sample, profile, config, networks)
-    values = {name: Results(own, tuple(notes)) for name, own in zip(profiles, estimates, strict=True)}
+    values = {
+        name: Results(own, tuple(notes), (*remarks, *_on_origin(profile)))
+        for name, own, profile in zip(profiles, estimates, loaded, strict=True)
+    }
     (first, baseline), *others = values.items()
     return Comparison(values, {f"{name} - {first}": results - baseline for name, results in others})
 
@@ -98,8 +103,8 @@ def exploitability(
     shards, (loaded,), config, notes = _prepare(logs, [profile], make_config(ExploitConfig, settings))
     sample = sample_of(join_logs(list(shards)), config)
     parts = as_components(components, sample.logs.schema)
-    loaded.on(sample.states)  # a profile that does not fit the logs is refused before any training
-    with seeded(config.seed, 6), networks.threads():
+    loaded.on(sample.states[:_PROBED_STATES])  # a profile that does not fit the logs is refused before any training
+    with networks.torch_settings(config), seeded(config.seed, 6):
         nuisances = fit_nuisances(sample, config, networks)
         policies = loaded.on(nuisances.sample.states)
         search = ExploitabilityEstimator(nuisances, policies, config, networks.policy_network, parts)
@@ -107,7 +112,12 @@ def exploitability(
         for folder, response in zip(folders, found[names[-1]].responses() if folders else (), strict=True):
             with folder.opened({"config": vars(config)}, resume=False):
                 folder.save_profile(store_profile(response), all_fingerprints(shards))
-    return Results(found, (*notes, *nuisances.notes))
+    return Results(found, (*notes, *nuisances.notes), (*nuisances.remarks(), *_on_origin(loaded)))
+
+
+def _on_origin(profile: Profile) -> list[str]:
+    unknown = "It is not known which games trained this profile. If these did, the results flatter it."
+    return [unknown] * (not profile.origin_known)
 
 
 def _estimators(given: str | Sequence[str], *more: str) -> list[Any]:
@@ -121,7 +131,7 @@ def _estimators(given: str | Sequence[str], *more: str) -> list[Any]:
 def _prepare(source: Any, given: list[Any], config: Config) -> tuple[Shards, list[Profile], Config, list[str]]:
     shards, notes = as_shards(source), []
     profiles = [as_profile(each, shards.schema) for each in given]
-    trained = [profile.trained_on for profile in profiles if profile.trained_on is not None]
+    trained = [episodes for profile in profiles for episodes in profile.training_sets()]
     if trained:
         own = all_fingerprints(shards)
         seen = np.any([seen_in_training(own, episodes) for episodes in trained], axis=0)

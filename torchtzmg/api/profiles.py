@@ -11,7 +11,7 @@ from torchtzmg.data.reading import infer_schema
 from torchtzmg.data.schema import Schema
 from torchtzmg.data.sources import open_sheet
 from torchtzmg.errors import InputError
-from torchtzmg.policies.profile_tables import load_profile_table
+from torchtzmg.policies.profile_tables import load_profile_table, traced
 from torchtzmg.policies.profiles import BlendedProfile, CallableProfile, Profile, UniformProfile
 
 Factory = Callable[..., Any]  # networks.building.Factory, without importing torch
@@ -29,7 +29,7 @@ def load_profile(
     if (
         isinstance(source, str | os.PathLike)
         and (path := Path(source).expanduser()).is_dir()
-        and not any(path.glob("*.parquet"))
+        and ((path / "run.json").exists() or not any(path.glob("*.parquet")))
     ):
         from torchtzmg.tracking.run_folder import RunFolder
 
@@ -105,4 +105,4 @@ def predict(profile: Any, states: Any) -> pl.DataFrame:
         with sheet.locating():
             profile = UniformProfile(infer_schema(sheet, (), ()))
     loaded = profile if isinstance(profile, Profile) else getattr(profile, "profile", None) or load_profile(profile)
-    return loaded.table(loaded.read(states))
+    return traced(loaded.table(loaded.read(states)), loaded)

@@ -5,7 +5,7 @@ from typing import Any
 from torchtzmg.api.profiles import as_profile, discounting
 from torchtzmg.envs.game import Game
 from torchtzmg.envs.registry import make_game
-from torchtzmg.networks.building import one_thread
+from torchtzmg.networks.building import one_thread, plain_torch
 from torchtzmg.online import trained_response
 
 
@@ -21,7 +21,7 @@ def trained_score(
     """What a trained best response earns against each player: a lower bound on exploitability, with errors."""
     game = make_game(game)
     profile = as_profile(profile, game.schema, game, gamma, horizon)
-    with one_thread():
+    with one_thread(), plain_torch():
         return trained_response.trained_score(
             game, profile, *discounting([profile], gamma, horizon, game.gamma), seed, rounds
         )

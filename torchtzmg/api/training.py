@@ -10,7 +10,7 @@ from torchtzmg.api.evaluation import evaluate, exploitability, one_step_discount
 from torchtzmg.api.profiles import as_components, discounting
 from torchtzmg.config import FitConfig, TrainConfig, make_config, shared_settings
 from torchtzmg.data.logs import Logs
-from torchtzmg.data.provenance import all_fingerprints, digest
+from torchtzmg.data.provenance import all_fingerprints, digest, joined_fingerprints
 from torchtzmg.data.shards import Shards, as_shards
 from torchtzmg.data.summary import inspect_logs
 from torchtzmg.envs.game import Game
@@ -21,11 +21,10 @@ from torchtzmg.errors import InputError
 from torchtzmg.estimators.results import Results
 from torchtzmg.nuisances.factories import Networks
 from torchtzmg.policies.profiles import Profile
-from torchtzmg.tracking.archive import read_archive
 from torchtzmg.tracking.board import Board
 from torchtzmg.tracking.loop import Callback, Round, run_rounds
 from torchtzmg.tracking.run_folder import RunFolder, unused_folder
-from torchtzmg.tracking.stored_profiles import restore_profile, store_profile
+from torchtzmg.tracking.stored_profiles import finished_profile, store_profile
 from torchtzmg.trainers.base import Metrics, Trainer
 from torchtzmg.trainers.choice import build_trainer
 
@@ -81,8 +80,9 @@ def train(
     parts = as_components(components, shards.schema, rules)
     kept, held_out = shards.split(config.holdout, config.seed) if config.holdout else (shards, None)
     if workers.rank():
-        with networks.threads():
-            return _assist(build_trainer(kept, config, networks, parts, detection), networks)
+        with networks.torch_settings(config):
+            trainer = None if workers.from_first() else build_trainer(kept, config, networks, parts, detection)
+            return _assist(trainer, networks)
     code = {
         role: f and getattr(f, "__name__", type(f).__name__)
         for role, f in (vars(networks) | {"detection": detection}).items()
@@ -94,19 +94,19 @@ def train(
         "logs": [digest(shard) for shard in shards],
         "game": game if isinstance(game, str) else None,
     }
-    if resume and folder.finished_in_older_format:
+    if workers.from_first(resume and folder.finished_in_older_format):
         with folder.opened(record, resume):
-            return _stored_run(folder, networks)
-    with folder.opened(record, resume), Board(folder.path) as board, networks.threads():
+            return _shared(_stored_run(folder, networks))
+    with folder.opened(record, resume), Board(folder.path) as board, networks.torch_settings(config):
         trainer = build_trainer(kept, config, networks, parts, detection)
         watchers = [_exact_scores(rules, trainer.profile, config)] if rules and rules.finite else []
         history = run_rounds(trainer, folder, board, [*watchers, *callbacks], progress)
         profile = trainer.finished_profile()
-        profile.trained_on, stored = all_fingerprints(kept), store_profile(profile, trainer.sample.states)
-        folder.save_profile(stored, profile.trained_on)
-        profile.answers = {}
-        if workers.count() > 1:
-            workers.from_first({"finished": folder.path} | read_archive(folder.weights))
+        profile.trained_on, profile.answers = (
+            joined_fingerprints([all_fingerprints(kept), *profile.training_sets()]),
+            {},
+        )
+        folder.save_profile(store_profile(profile, trainer.sample.states), profile.trained_on)
         run = Run(folder.path, profile, history, trainer.conclude(), {}, list(trainer.warnings))
         if rules and rules.finite and profile is trainer.profile:
             run.final.update(_exact_metrics(rules, profile, config))
@@ -114,6 +114,15 @@ def train(
             with workers.alone():
                 _add_held_out(run, held_out.blocks()[0], config, networks)
         _write_results(run, folder, board, kept, rules)
+    return _shared(run)
+
+
+def _shared(run: Run) -> Run:
+    """Under torchrun, every process returns the whole run, though it may not see the first one's disk."""
+    if workers.count() > 1:
+        folder = RunFolder(run.path)
+        held_out = {quantity: results.portable() for quantity, results in run.held_out.items()}
+        workers.from_first({"finished": vars(run) | {"profile": folder.stored_profile(), "held_out": held_out}})
     return run
 
 
@@ -131,11 +140,12 @@ def _with_discount(config: TrainConfig, resumed: RunFolder | None, game: Game | 
     return replace(config, gamma=discounting([], gamma, config.horizon, fallback)[0])
 
 
-def _assist(trainer: Trainer, networks: Networks) -> Run:
+def _assist(trainer: Trainer | None, networks: Networks) -> Run:
     """Under torchrun, all processes but the first work on shards and leave the run folder to it."""
-    while "finished" not in (message := workers.from_first()):
+    while "finished" not in (message := workers.from_first()) and trainer:
         trainer.take_part(message)
-    return Run(message["finished"], restore_profile(message["profile"], networks.policy_network), [], {}, {}, [])
+    run = message["finished"]
+    return Run(**run | {"profile": finished_profile(run["profile"], networks.policy_network)})
 
 
 def _exact_metrics(game: Game, profile: Profile, config: TrainConfig) -> Metrics:

@@ -42,9 +42,9 @@ class Collect(Discounts, NamesGame):
     """Replace --out if it exists."""
 
     def run(self) -> None:
-        from torchtzmg.data.sources import check_table_path
+        from torchtzmg.data.writing import check_table_path
 
-        check_table_path(Path(self.out), self.overwrite)
+        check_table_path(Path(self.out).expanduser(), self.overwrite)
         profile = opened(self.profile, self.policy_network)
         logs = tz.collect(self.game, self.episodes, profile, seed=self.seed, gamma=self.gamma, horizon=self.horizon)
         logs.save(self.out, self.overwrite)

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from tyro.conf import Positional
@@ -20,6 +21,7 @@ from torchtzmg.cli.options import (
     opened,
     opened_each,
     print_fields,
+    tell,
     warn,
 )
 from torchtzmg.config import ESTIMATORS, EvaluateConfig, ExploitConfig, TrainConfig, shared_settings
@@ -117,6 +119,7 @@ def _print_results(named: dict[str, Any], as_json: bool) -> None:
         print(json.dumps(only.to_json() if only else {name: results.to_json() for name, results in named.items()}))
     else:
         print(only.table() if only else "\n\n".join(f"{name}\n{results.table()}" for name, results in named.items()))
+    tell("note", dict.fromkeys(remark for results in named.values() for remark in results.remarks))
     warn(dict.fromkeys(warning for results in named.values() for warning in results.warnings()))
 
 
@@ -136,10 +139,16 @@ class Predict(TakesPolicyNetwork):
     """Replace --out if it exists."""
 
     def run(self) -> None:
-        from torchtzmg.data.sources import open_sheet, write_frame
+        from torchtzmg.data.sources import open_sheet
+        from torchtzmg.data.writing import check_table_path
+        from torchtzmg.policies.profile_tables import save_table
 
+        check_table_path(Path(self.out).expanduser(), self.overwrite)
         states = open_sheet(self.states, column_mapping(self.column))
-        write_frame(tz.predict(opened(self.profile, self.policy_network), states), self.out, self.overwrite)
+        table = tz.predict(opened(self.profile, self.policy_network), states)
+        used = [name for name in table.columns if name in states]
+        tell("read", ["; ".join([f"{table.height:,} states from {', '.join(used) or 'no columns'}", *states.remarks])])
+        save_table(table, self.out, self.overwrite)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -152,6 +161,8 @@ class Report(TakesPolicyNetwork):
     """Default: report.html in the run folder."""
     game: str | None = None
     """Draw the policies on this soccer pitch. Default: the game that the run named."""
+    overwrite: bool = False
+    """Replace --out even if it is not a report on this run."""
 
     def run(self) -> None:
-        print(tz.report(self.run_folder, self.out, self.game, imported(self.policy_network)))
+        print(tz.report(self.run_folder, self.out, self.game, imported(self.policy_network), self.overwrite))

@@ -9,6 +9,7 @@ import tyro
 
 from torchtzmg.cli.game_commands import Collect, Demo, Score, Tournament
 from torchtzmg.cli.log_commands import Evaluate, Exploit, Inspect, Predict, Report, Train
+from torchtzmg.cli.options import tell
 from torchtzmg.errors import InputError
 
 COMMANDS: dict[str, Any] = {
@@ -29,7 +30,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
             config=(tyro.conf.FlagCreatePairsOff,),
         ).run()
     except (InputError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        tell("error", [str(error).replace("\n", " ")])
         sys.exit(2)
     except KeyboardInterrupt:
         print("Stopped. A training run carries on with --resume.", file=sys.stderr)

@@ -8,14 +8,24 @@ from typing import Any, Literal
 
 from tyro.conf import Positional, UseAppendAction
 
+from torchtzmg import workers
 from torchtzmg.errors import InputError
 
 Repeated = UseAppendAction[tuple[str, ...]]
 
 
-def warn(messages: Iterable[str]) -> None:
+def printable(line: str) -> str:
+    """With control characters spelt out, so that a label cannot move the cursor or forge a line."""
+    return "".join(mark if mark.isprintable() else mark.encode("unicode_escape").decode() for mark in line)
+
+
+def tell(kind: str, messages: Iterable[str]) -> None:
     for message in messages:
-        print(f"warning: {message}", file=sys.stderr)
+        print(f"{kind}: {printable(message)}", file=sys.stderr)
+
+
+def warn(messages: Iterable[str]) -> None:
+    tell("warning", messages)
 
 
 def print_fields(fields: dict[str, Any], as_json: bool) -> None:
@@ -29,14 +39,21 @@ def print_fields(fields: dict[str, Any], as_json: bool) -> None:
             return ", ".join(map(str, value[:12])) + (", ..." if len(value) > 12 else "") or "-"
         return f"{value:.6g}" if isinstance(value, float) else "none" if value is None else str(value)
 
-    lines = (f"{name.replace('_', ' '):<28} {shown(value)}" for name, value in fields.items() if name != "warnings")
-    print(json.dumps(fields) if as_json else "\n".join(lines))
+    lines = (
+        f"{name.replace('_', ' '):<28} {shown(value)}"
+        for name, value in fields.items()
+        if name not in ("read", "warnings")
+    )
+    print(json.dumps(fields) if as_json else "\n".join(map(printable, lines)))
 
 
 def column_mapping(pairs: Iterable[str]) -> dict[str, str]:
     if any("=" not in pair for pair in pairs):
         raise InputError("Write --column as OURS=YOURS, such as --column reward=points.")
-    return dict(pair.split("=", 1) for pair in pairs)
+    mapping = dict(pair.split("=", 1) for pair in pairs)
+    if len(mapping) < len(set(pairs)):
+        raise InputError("--column gives one of our names twice. Map each once.")
+    return mapping
 
 
 def imported(reference: str | None) -> Any:
@@ -73,8 +90,8 @@ def opened_each(profiles: Iterable[str], policy_network: str | None) -> dict[str
 
 @dataclass(frozen=True, kw_only=True)
 class ReadsLogs:
-    logs: Positional[str]
-    """CSV, TSV, Parquet (a file or a folder), JSON Lines, NPZ, HDF5, or a Minari folder."""
+    logs: Positional[tuple[str, ...]]
+    """Files or folders: CSV, TSV, Excel, JSON, Parquet, Arrow, NPZ, HDF5 or Minari, compressed or not."""
     column: Repeated = ()
     """OURS=YOURS, such as reward=points. Repeat for each column."""
     categorical: Repeated = ()
@@ -85,6 +102,12 @@ class ReadsLogs:
     """All of player 1's actions, separated by commas, if some were never played."""
     actions_2: str | None = None
     """The same for player 2."""
+    group: str | None = None
+    """A column that ties episodes together, such as the match or the player. Folds, splits and errors go by it."""
+    weight: str | None = None
+    """A column that says how many episodes each one stands for, in subsampled logs."""
+    ignore: Repeated = ()
+    """A column to leave out. Repeat for each."""
 
     def reading_options(self) -> dict[str, Any]:
         actions = [None if own is None else own.split(",") for own in (self.actions_1, self.actions_2)]
@@ -93,9 +116,19 @@ class ReadsLogs:
             "categorical": self.categorical,
             "ends": self.ends,
             "actions": actions,
+            "group": self.group,
+            "weight": self.weight,
+            "ignore": self.ignore,
         }
 
     def load(self) -> Any:
+        if not self.logs:
+            raise InputError("Name the logs to read.")
+        logs = self._open()
+        tell("read", [logs.describe()] * (workers.rank() == 0))
+        return logs
+
+    def _open(self) -> Any:
         from torchtzmg.data.reading import load_logs
 
         return load_logs(self.logs, **self.reading_options())
@@ -106,7 +139,7 @@ class StreamsLogs(ReadsLogs):
     shard_rows: int | None = None
     """Work through the logs in shards of about this many rows. Default: 50,000 for large Parquet logs."""
 
-    def load(self) -> Any:
+    def _open(self) -> Any:
         from torchtzmg.data.shards import open_logs
 
         return open_logs(self.logs, self.shard_rows, **self.reading_options())

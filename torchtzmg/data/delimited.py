@@ -1,46 +1,55 @@
-"""CSV and TSV as spreadsheets save them."""
+"""Tables of text, as spreadsheets hold and save them: CSV, TSV and workbooks."""
 
 import csv
+import io
 from collections import Counter
-from collections.abc import Collection
-from pathlib import Path
+from collections.abc import Collection, Iterable, Iterator
+from itertools import islice
+from typing import Any
 
 import polars as pl
 
 from torchtzmg.data.limits import MAX_COLUMNS, check_limit
-from torchtzmg.data.sheet import Sheet, plain_name
+from torchtzmg.data.sheet import Sheet, count_known
 from torchtzmg.errors import InputError
 
 _SEPARATORS = ",;\t|"
 _HEADER_SEARCH_ROWS = 50
-_OUR_HEADERS = ("episode", "action_", "reward", "obs_", "p1_", "p2_", "step", "legal_")
+_CELL, _ROW = "\x1f", "\x1e"  # ASCII's own separators, between which nothing needs quoting
 # A spreadsheet would run these as formulas. A leading apostrophe keeps them text.
-_FORMULA = r"'*(?:[=@]|[+-].*[(|!])"
+_FORMULA = r"'*(?:[=@\t\r]|[+-].*(?:[^\d.]|\d\.\d*\.))"
 
 
-def read_delimited(path: Path, mapped_headers: Collection[str] = ()) -> Sheet:
+def read_delimited(text: str, source: str, mapped: Collection[str]) -> Sheet:
+    """`mapped` holds the user's own names for our columns."""
+    if any(mark in text for mark in ("\0", _CELL, _ROW)):
+        raise InputError(f"{source} holds control characters, so it is not plain text. Save it as 'CSV UTF-8'.")
+    top = [line for line in text[: 20 * MAX_COLUMNS].split("\n") if line.strip()][:_HEADER_SEARCH_ROWS]
+    separator = max(
+        _SEPARATORS,
+        key=lambda mark: max((count_known(line.replace('"', "").split(mark), mapped) for line in top), default=0),
+    )
+    if '"' in text:
+        rows = pl.DataFrame(_quoted_rows(text, separator, source), {"line": pl.Int64, "text": pl.String}, orient="row")
+    else:
+        rows = _numbered(text.replace(separator, _CELL).split("\n"))
+    return _sheet(rows, source, mapped, separator)
+
+
+def read_workbook(content: bytes, source: str, mapped: Collection[str]) -> list[Sheet]:
+    """The worksheets that hold something."""
+    from python_calamine import CalamineError, CalamineWorkbook
+
     try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
-    rows = _rows(text, path)
-    if rows.is_empty():
-        raise InputError(f"{path} is empty.")
-    position, separator, header = _find_header(rows["text"].head(_HEADER_SEARCH_ROWS), mapped_headers)
-    check_limit(len(header), MAX_COLUMNS, f"columns in {path}")
-    for name, count in Counter(filter(None, header)).items():
-        if count > 1:
-            raise InputError(f"{path}, row {rows['line'][position]}, column {name}: the name repeats. Rename one.")
-    body = rows[position + 1 :]
-    if body.is_empty():
-        raise InputError(f"{path} is empty: it has a header and no rows.")
-    _refuse_ragged(body, separator, header, path)
-    schema = {name or f"(unnamed {index})": pl.String for index, name in enumerate(header)}
-    content = body["text"].str.join("\n").item().encode()
-    frame = pl.read_csv(content, has_header=False, separator=separator, schema=schema)
-    if "'" in text:
-        frame = frame.select(pl.all().str.replace(f"^'({_FORMULA})", "$1"))
-    return Sheet(frame, str(path), body["line"].to_numpy(), semicolons=separator == ";")
+        book = CalamineWorkbook.from_filelike(io.BytesIO(content))
+        pages = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in book.sheet_names}
+    except CalamineError as error:
+        raise InputError(f"{source} cannot be read as a workbook: {error}") from None
+    return [
+        _sheet(_numbered(_CELL.join(map(str, row)) for row in rows), f"{source} (sheet {name})", mapped, ",")
+        for name, rows in pages.items()
+        if rows
+    ]
 
 
 def delimited_text(frame: pl.DataFrame, separator: str) -> bytes:
@@ -48,45 +57,53 @@ def delimited_text(frame: pl.DataFrame, separator: str) -> bytes:
     return safe.write_csv(separator=separator).encode()
 
 
-def _rows(text: str, path: Path) -> pl.DataFrame:
-    """The rows that hold something, with their line numbers. A quoted cell may span lines."""
-    rows = pl.DataFrame({"text": text.split("\n")}).with_row_index("line", offset=1)
-    if '"' in text:
-        inside = rows["text"].str.count_matches('"', literal=True).cum_sum() % 2 == 1
-        starts = ~inside.shift(1, fill_value=False)
-        if inside[-1]:
-            raise InputError(f"{path}, row {rows['line'].filter(starts)[-1]}: a quotation mark is never closed.")
-        if inside.any():
-            grouped = rows.group_by(starts.cum_sum().alias("row"), maintain_order=True)
-            rows = grouped.agg(pl.col("line").first(), pl.col("text").str.join("\n"))
-    return rows.filter(pl.col("text").str.contains(r'[^\s,;|"\x1a]'))
+def _numbered(rows: Iterable[str]) -> pl.DataFrame:
+    return pl.DataFrame({"text": list(rows)}, {"text": pl.String}).with_row_index("line", offset=1)
 
 
-def _find_header(rows: pl.Series, mapped_headers: Collection[str]) -> tuple[int, str, list[str]]:
-    """The row and separator that show most of the headers we know; titles above it show none."""
-    mapped = {plain_name(name) for name in mapped_headers}
-
-    def recognised(candidate: tuple[int, str, list[str]]) -> tuple[int, int]:
-        names = [plain_name(cell) for cell in candidate[2]]
-        known = sum(name in mapped or name.startswith(_OUR_HEADERS) for name in names)
-        return known, -candidate[0]
-
-    def cells(row: str, separator: str) -> list[str]:
-        try:
-            return [cell.strip() for cell in next(csv.reader([row], delimiter=separator, skipinitialspace=True))]
-        except csv.Error:  # under the wrong separator a wide row is one overlong cell
-            return [""]
-
-    candidates = ((at, mark, cells(row, mark)) for at, row in enumerate(rows) for mark in _SEPARATORS)
-    return max(candidates, key=recognised)
+def _quoted_rows(text: str, separator: str, source: str) -> Iterator[tuple[int, str]]:
+    """A quoted cell may span lines, and a quotation mark inside an unquoted cell is text."""
+    reader, line = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True), 1
+    try:
+        for cells in reader:
+            yield line, _CELL.join(cells)
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(
+            f"{source}, row {line}: a quotation mark that begins a cell must also end it ({error})."
+        ) from None
 
 
-def _refuse_ragged(body: pl.DataFrame, separator: str, header: list[str], path: Path) -> None:
-    widths = body["text"].str.replace_all(r'"[^"]*"', "").str.count_matches(separator, literal=True) + 1
+def _sheet(rows: pl.DataFrame, source: str, mapped: Collection[str], separator: str) -> Sheet:
+    """The header is the row that shows most of the names we know. Titles above it show none."""
+    rows = rows.filter(pl.col("text").str.contains(f"[^\\s{_CELL}\x1a]"))
+    top = [[cell.strip() for cell in row.split(_CELL)] for row in islice(rows["text"], _HEADER_SEARCH_ROWS)]
+    if not top:
+        return Sheet(pl.DataFrame(), source)
+    position = max(range(len(top)), key=lambda at: count_known(top[at], mapped))
+    header, body = top[position], rows[position + 1 :]
+    check_limit(len(header), MAX_COLUMNS, f"columns in {source}")
+    for name, count in Counter(filter(None, header)).items():
+        if count > 1:
+            raise InputError(f"{source}, row {rows['line'][position]}, column {name}: the name repeats. Rename one.")
+    schema = {name or f"(unnamed {index})": pl.String for index, name in enumerate(header)}
+    if body.is_empty() or not count_known(header, mapped):  # no more is needed to say what it lacks
+        return Sheet(pl.DataFrame(schema=schema).clear(body.height), source)
+    _refuse_ragged(body, separator, header, source)
+    content = (_ROW + body["text"].str.join(_ROW).item() + _ROW).encode()
+    options: dict[str, Any] = {"separator": _CELL, "eol_char": _ROW, "quote_char": None, "skip_lines": 1}
+    frame = pl.read_csv(content, has_header=False, schema=schema, **options)
+    if b"'" in content:
+        frame = frame.select(pl.all().str.replace(f"^'({_FORMULA})", "$1"))
+    return Sheet(frame, source, body["line"].to_numpy(), semicolons=separator == ";")
+
+
+def _refuse_ragged(body: pl.DataFrame, separator: str, header: list[str], source: str) -> None:
+    widths = body["text"].str.count_matches(_CELL, literal=True) + 1
     ragged = (widths != len(header)).arg_true()
     if len(ragged):
         width = widths[ragged[0]]
         raise InputError(
-            f"{path}, row {body['line'][ragged[0]]}, column {header[min(width, len(header) - 1)]}: the row has "
+            f"{source}, row {body['line'][ragged[0]]}, column {header[min(width, len(header) - 1)]}: the row has "
             f"{width} cells and the header {len(header)}. Add or remove cells, or quote text that holds {separator!r}."
         )

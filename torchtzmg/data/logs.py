@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from torchtzmg.data.arrays import mask_lists
+from torchtzmg.data.episodes import GROUP, WEIGHT
 from torchtzmg.data.schema import Label, Pair, Schema
 from torchtzmg.data.sheet import plain_name, refuse_first
-from torchtzmg.data.sources import mask_lists, write_frame
+from torchtzmg.data.writing import write_frame
 from torchtzmg.errors import InputError
 
 
@@ -33,6 +35,11 @@ class Logs:
     legal: Pair | None = None
     last_legal: Pair | None = None  # per episode, like last_obs
     controls: np.ndarray | None = None  # continuous actions
+    # One entry per episode again.
+    group: pl.Series | None = None  # equal for episodes that belong together
+    weight: np.ndarray | None = None  # how many episodes each stands for
+    remarks: tuple[str, ...] = ()  # on how they were read
+    doubts: tuple[str, ...] = ()  # reasons to trust no result from them
 
     def __post_init__(self) -> None:
         if not len(self.lengths):
@@ -63,6 +70,15 @@ class Logs:
     def __repr__(self) -> str:
         return f"Logs({self.n_episodes:,} episodes, {len(self):,} transitions)"
 
+    def describe(self) -> str:
+        """How they were read, in a line."""
+        cut, probs = (~self.terminated).sum(), [f"prob_{p}" for p, own in enumerate(self.probs, 1) if own is not None]
+        parts = [f"{self.n_episodes:,} episodes ({cut:,} cut off) of {len(self):,} rows", self.schema.describe()]
+        parts += [f"probabilities {' and '.join(probs)}" if probs else "no probabilities"]
+        parts += [] if self.group is None else [f"{self.group.n_unique():,} groups"]
+        parts += [] if self.weight is None else [f"weighted as {self.weight.sum():,.0f} episodes"]
+        return "; ".join([*parts, *self.remarks])
+
     @property
     def n_episodes(self) -> int:
         return len(self.lengths)
@@ -82,6 +98,16 @@ class Logs:
     @cached_property
     def step(self) -> np.ndarray:
         return np.arange(len(self)) - self.first_rows[self.episode]
+
+    @cached_property
+    def group_index(self) -> np.ndarray:
+        """For each episode, from 0. Without groups, each is one of its own."""
+        return np.arange(self.n_episodes) if self.group is None else self.group.rank("dense").to_numpy().astype(int) - 1
+
+    @cached_property
+    def relative_weight(self) -> np.ndarray:
+        """For each episode, with a mean of 1."""
+        return np.ones(self.n_episodes) if self.weight is None else self.weight / self.weight.mean()
 
     def per_episode(self, values: np.ndarray) -> np.ndarray:
         """Sum rows by episode."""
@@ -107,14 +133,19 @@ class Logs:
             self.legal and (self.legal[0][rows], self.legal[1][rows]),
             self.last_legal and (self.last_legal[0][keep], self.last_legal[1][keep]),
             None if self.controls is None else self.controls[rows],
+            None if self.group is None else self.group.filter(keep),
+            None if self.weight is None else self.weight[keep],
+            self.remarks,
+            self.doubts,
         )
 
     def split(self, fraction: float, seed: int = 0) -> tuple["Logs", "Logs"]:
-        """The rest, and a random `fraction` of the episodes."""
-        count = round(fraction * self.n_episodes) if 0 < fraction < 1 else 0
-        if not 0 < count < self.n_episodes:
-            raise InputError(f"Holding out {fraction} of {self.n_episodes} episodes leaves one side empty.")
-        held_out = np.random.default_rng(seed).permutation(self.n_episodes) < count
+        """The rest, and a random `fraction` of the episodes, or of their groups."""
+        total, what = self.group_index.max() + 1, "episodes" if self.group is None else "groups"
+        count = round(fraction * total) if 0 < fraction < 1 else 0
+        if not 0 < count < total:
+            raise InputError(f"Holding out {fraction} of {total} {what} leaves one side empty.")
+        held_out = np.random.default_rng(seed).permutation(total)[self.group_index] < count
         return self.select(~held_out), self.select(held_out)
 
     def with_actions(self, more: tuple[tuple[Label, ...], ...]) -> "Logs":
@@ -166,6 +197,8 @@ class Logs:
                 columns[f"legal_{p + 1}"] = mask_lists(self.legal[p], schema.actions[p])
                 following = self.following(self.legal[p], self.last_legal[p])
                 columns[f"next_legal_{p + 1}"] = mask_lists(following, schema.actions[p])
+        columns |= {} if self.group is None else {GROUP: self.group.gather(self.episode)}
+        columns |= {} if self.weight is None else {WEIGHT: self.weight[self.episode]}
         return pl.DataFrame(columns)
 
     def save(self, path: str | Path, overwrite: bool = False) -> None:
@@ -181,9 +214,12 @@ def join_logs(parts: Sequence[Logs]) -> Logs:
             return tuple(map(joined, zip(*values, strict=True)))
         if len({value is None for value in values}) > 1:
             raise InputError("Some parts of the logs have probabilities or masks, and others do not.")
+        if isinstance(values[0], pl.Series):
+            return pl.concat(values)
         return None if values[0] is None else np.concatenate(values)
 
     if len(parts) == 1:
         return parts[0]
-    arrays = (joined([getattr(part, field.name) for part in parts]) for field in fields(Logs)[2:])
-    return Logs(parts[0].schema, pl.concat([part.ids for part in parts]), *arrays)
+    names = {field.name for field in fields(Logs)} - {"schema", "remarks", "doubts"}
+    doubts = tuple(dict.fromkeys(doubt for part in parts for doubt in part.doubts))
+    return replace(parts[0], doubts=doubts, **{name: joined([getattr(part, name) for part in parts]) for name in names})

@@ -5,9 +5,17 @@ from hashlib import blake2b
 
 import numpy as np
 import polars as pl
+from scipy.special import bdtr
 
 from torchtzmg.data.logs import Logs
 from torchtzmg.data.states import find_keys, mix_bits, row_keys
+
+Fingerprints = Mapping[str, np.ndarray]
+Keys = tuple[np.ndarray, np.ndarray]  # of the logs at hand, and of those that trained the profile
+_TELLING, _LEAST_SAME = 20, 5  # episodes
+_RUN, _ALIKE_IN_A_ROW = 64, 0.65  # together they make a chance match of two runs rarer than one in 1e11
+_UNLIKELY = 12.0  # nats
+_ROUNDED, _AGREEING = 0.2, 0.9  # a gap in standard deviations of the returns, and the share of games within it
 
 
 def _text_keys(texts: Sequence[object]) -> np.ndarray:
@@ -15,16 +23,12 @@ def _text_keys(texts: Sequence[object]) -> np.ndarray:
     return np.frombuffer(digests, dtype="<i8")
 
 
-def fingerprints(logs: Logs) -> dict[str, np.ndarray]:
-    """A key for each episode's id, and one for its play. Neither depends on column order or file format."""
-    schema = logs.schema
-    rows = mix_bits(logs.step, logs.step)
-    columns = {"reward": logs.reward} | dict(zip(schema.names, logs.obs.T, strict=True))
-    columns |= {} if logs.controls is None else dict(zip(schema.controls, logs.controls.T, strict=True))
+def _keys(logs: Logs, columns: Mapping[str, np.ndarray]) -> np.ndarray:
+    """A key for each episode's actions and these columns. Saved profiles hold such keys, so they must not change."""
+    schema, rows = logs.schema, mix_bits(logs.step, logs.step)
     labels: dict[str, Sequence[object]] = {item.name: item.categories for item in schema.features if item.categories}
-    for player in (0, 1):
-        columns[f"action_{player + 1}"] = logs.actions[:, player]
-        labels[f"action_{player + 1}"] = schema.actions[player]
+    labels |= {"action_1": schema.actions[0], "action_2": schema.actions[1]}
+    columns = {**columns, "action_1": logs.actions[:, 0], "action_2": logs.actions[:, 1]}
     for (name, values), salt in zip(columns.items(), _text_keys(list(columns)), strict=True):
         keys = (
             _text_keys(labels[name])[values.astype(int)]
@@ -32,12 +36,28 @@ def fingerprints(logs: Logs) -> dict[str, np.ndarray]:
             else row_keys(values.astype(np.float32)[:, None])
         )
         rows = rows + mix_bits(keys ^ salt, logs.step)
-    return {"ids": id_keys(logs.ids), "content": logs.per_episode(rows)}
+    return logs.per_episode(rows)
+
+
+def content_keys(logs: Logs) -> np.ndarray:
+    """For each episode's play. They do not depend on column order or file format."""
+    controls = {} if logs.controls is None else dict(zip(logs.schema.controls, logs.controls.T, strict=True))
+    return _keys(logs, {"reward": logs.reward} | dict(zip(logs.schema.names, logs.obs.T, strict=True)) | controls)
+
+
+def fingerprints(logs: Logs) -> dict[str, np.ndarray]:
+    """For each episode. Its moves and rough return outlast rounding, and new or renamed columns."""
+    rough = {"moves": _keys(logs, {}), "returns": logs.returns().astype(np.float32)}
+    return {"ids": id_keys(logs.ids), "content": content_keys(logs)} | rough
 
 
 def all_fingerprints(shards: Iterable[Logs]) -> dict[str, np.ndarray]:
-    parts = [fingerprints(logs) for logs in shards]
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    return joined_fingerprints([fingerprints(logs) for logs in shards])
+
+
+def joined_fingerprints(parts: Sequence[Fingerprints]) -> dict[str, np.ndarray]:
+    names = [name for name in parts[0] if all(name in part for part in parts)]
+    return {name: np.concatenate([part[name] for part in parts]) for name in names}
 
 
 def digest(logs: Logs) -> str:
@@ -53,6 +73,8 @@ def digest(logs: Logs) -> str:
     )
     for array in (id_keys(logs.ids), *arrays, *logs.probs, *(logs.legal or ()), logs.controls):
         summary.update(b"none" if array is None else np.ascontiguousarray(array).tobytes())
+    for extra in (None if logs.group is None else id_keys(logs.group), logs.weight):
+        summary.update(b"" if extra is None else extra.tobytes())
     return summary.hexdigest()
 
 
@@ -63,35 +85,98 @@ def id_keys(ids: pl.Series) -> np.ndarray:
     return np.repeat((mix_bits(codes, np.arange(codes.shape[1])) * (codes > 0)).sum(1), runs["len"].to_numpy())
 
 
-def seen_in_training(own: Mapping[str, np.ndarray], trained_on: Mapping[str, np.ndarray]) -> np.ndarray:
+def seen_in_training(own: Fingerprints, trained_on: Fingerprints) -> np.ndarray:
     """Which episodes trained the profile.
 
     Short games repeat by chance, even under one id, and dropping those would bias what is left. So matches count only
-    if there are clearly more than chance explains: of id and play together or, in renumbered logs, of the games that
-    were unique in training.
+    if there are clearly more than chance explains. Exact play is tried first, and then what outlasts rounding.
     """
-    games, repeats = np.unique(trained_on["content"], return_counts=True)
-    position = find_keys(own["content"], games)
-    times_trained, same_id = np.where(position >= 0, repeats[position], 0), np.isin(own["ids"], trained_on["ids"])
-    same = np.isin(own["ids"] + own["content"], trained_on["ids"] + trained_on["content"])
+    ids = own["ids"], trained_on["ids"]
+    found = _matches(ids, (own["content"], trained_on["content"]))
+    found = found if found.any() else _by_counts(own["content"], trained_on["content"])
+    if found.any() or "moves" not in trained_on:  # runs of format 1 have none
+        return found
+    found = _matches(ids, (own["moves"], trained_on["moves"]))
+    # The same moves with other results are a fixed schedule of play, not the same games.
+    return found & _results_agree(found, own, trained_on)
+
+
+def _matches(ids: Keys, games: Keys) -> np.ndarray:
+    found = _by_id(ids, games)
+    return found if found.any() else max(_by_order(*games), _by_rare_games(*games), key=np.sum)
+
+
+def _results_agree(found: np.ndarray, own: Fingerprints, trained_on: Fingerprints) -> bool:
+    """Whether the returns of the episodes that were found follow those of their matches in training."""
+    keys = (
+        [_runs(each["moves"]) for each in (own, trained_on)],
+        [each["ids"] + each["moves"] for each in (own, trained_on)],
+    )
+    for mine, theirs in (*keys, (own["moves"], trained_on["moves"])):
+        match = find_keys(mine, theirs)
+        rows = found & (match >= 0)
+        gap = np.abs(own["returns"][rows] - trained_on["returns"][match[rows]])
+        if rows.sum() > found.sum() / 2 and np.mean(gap <= _ROUNDED * trained_on["returns"].std()) > _AGREEING:
+            return True
+    return False
+
+
+def _by_id(ids: Keys, games: Keys) -> np.ndarray:
+    distinct, repeats = np.unique(games[1], return_counts=True)
+    position = find_keys(games[0], distinct)
+    times_trained, same_id = np.where(position >= 0, repeats[position], 0), np.isin(*ids)
+    same = np.isin(ids[0] + games[0], ids[1] + games[1])
     chance = (times_trained - same)[same_id].sum() / max(1, repeats.sum() - 1)
     # Where the same ids hold other one-off games than in training, these are other logs.
-    one_offs = trained_on["ids"][repeats[find_keys(trained_on["content"], games)] == 1]
-    telling = np.isin(own["ids"], one_offs)
-    if (
-        same.any()
-        and (telling.sum() < 20 or same[telling].any())
-        and (same.sum() == same_id.sum() >= 5 or _beyond_chance(same.sum(), chance))
-    ):
-        return same
-    # Good-Turing: a fresh episode matches a game that was seen once with probability 2 * (games seen twice) / n.
-    once, twice = (repeats == 1).sum(), (repeats == 2).sum()
+    telling = np.isin(ids[0], ids[1][repeats[find_keys(games[1], distinct)] == 1])
+    plausible = telling.sum() < _TELLING or same[telling].any()
+    return same & (plausible and (same.sum() == same_id.sum() >= _LEAST_SAME or _beyond_chance(same.sum(), chance)))
+
+
+def _by_rare_games(own: np.ndarray, trained: np.ndarray) -> np.ndarray:
+    """Good-Turing: a fresh episode matches a game that was seen once with probability 2 * (games seen twice) / n."""
+    games, repeats = np.unique(trained, return_counts=True)
+    position = find_keys(own, games)
+    times_trained, once, twice = (
+        np.where(position >= 0, repeats[position], 0),
+        (repeats == 1).sum(),
+        (repeats == 2).sum(),
+    )
     matched = len(np.unique(position[times_trained == 1]))
-    if not matched or not _beyond_chance(matched, 2 * (twice + 1) * len(position) / repeats.sum()):
-        return np.zeros(len(position), dtype=bool)
+    if not matched or not _beyond_chance(matched, 2 * (twice + 1) * len(own) / len(trained)):
+        return np.zeros(len(own), dtype=bool)
     # Of a game that recurs, only as many copies go as the training episodes among these account for.
-    copy = pl.Series(position).to_frame("game").select(pl.int_range(pl.len()).over("game")).to_series().to_numpy()
-    return copy < np.where(times_trained > 1, np.round(times_trained * matched / once), times_trained)
+    return _copy_number(own) < np.where(times_trained > 1, np.round(times_trained * matched / once), times_trained)
+
+
+def _runs(games: np.ndarray) -> np.ndarray:
+    """A key for the run of games that each one ends."""
+    return sum((mix_bits(np.roll(games, back), np.array([back])) for back in range(1, _RUN)), games)
+
+
+def _by_order(own: np.ndarray, trained: np.ndarray) -> np.ndarray:
+    """Renumbering keeps the order, and a run of short games is as rare as one long game."""
+    runs, times = np.unique(_runs(trained), return_counts=True)
+    varied = np.mean(trained == np.roll(trained, 1)) < _ALIKE_IN_A_ROW and len(trained) > _RUN
+    ends_run = np.isin(_runs(own), runs[times == 1]) & varied
+    return np.any([np.roll(ends_run, -back) for back in range(_RUN)], axis=0)
+
+
+def _by_counts(own: np.ndarray, trained: np.ndarray) -> np.ndarray:
+    """Shuffled too: logs that hold the others have every game at least as often, which fresh ones seldom do."""
+    game = np.unique(np.append(own, trained), return_inverse=True)[1]
+    mine, theirs = (np.bincount(part, minlength=game.max() + 1) for part in np.split(game, [len(own)]))
+    small, large = (mine, theirs) if len(own) <= len(trained) else (theirs, mine)
+    share, total = small.sum() / len(game), small + large
+    chance = np.log(bdtr(total // 2, total, share).clip(1e-300)).sum()
+    if len(own) == len(trained):  # then each count must be equal, not merely no larger
+        chance = min(chance, -np.log(np.pi * total / 2).sum() / 2 + np.log(np.pi * total.sum() / 2) / 2)
+    held = (small <= large).all() and chance < -_UNLIKELY and np.ptp(theirs) > 0
+    return held & (_copy_number(own) < theirs[game[: len(own)]])
+
+
+def _copy_number(games: np.ndarray) -> np.ndarray:
+    return pl.DataFrame({"game": games}).select(pl.int_range(pl.len()).over("game")).to_series().to_numpy()
 
 
 def _beyond_chance(matches: int, expected: float) -> bool:

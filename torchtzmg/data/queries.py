@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from torchtzmg.data.recorded import observation_columns
+from torchtzmg.data.recorded import masks_in, observation_columns
 from torchtzmg.data.schema import Pair, Schema
 from torchtzmg.data.sheet import Sheet, plain_name
 from torchtzmg.data.sources import open_sheet
@@ -17,6 +17,9 @@ from torchtzmg.errors import InputError
 
 def read_states(schema: Schema, obs: Any, legal: Any, step: Any, horizon: int | None) -> States:
     """States from a file, a frame or raw rows. The step is kept under a horizon only."""
+    if legal is None and isinstance(obs, Mapping) and "action_mask" in obs:
+        masks = masks_in(obs)
+        legal = masks["legal_1"], masks.get("legal_2")
     obs = _as_table(schema, obs)
     if isinstance(obs, States):
         rows = obs.obs
@@ -30,8 +33,8 @@ def read_states(schema: Schema, obs: Any, legal: Any, step: Any, horizon: int | 
                 step = sheet.numbers("step")
     else:
         rows = _raw_rows(schema, obs)
-    masks = None if legal is None else _masks(schema, legal, len(rows))
-    return States(schema, rows, masks, None if horizon is None else _steps(step, horizon, len(rows)))
+    allowed = None if legal is None else _masks(schema, legal, len(rows))
+    return States(schema, rows, allowed, None if horizon is None else _steps(step, horizon, len(rows)))
 
 
 def _as_table(schema: Schema, obs: Any) -> Any:
@@ -60,7 +63,10 @@ def _fits(schema: Schema, columns: dict[str, Any]) -> bool:
 
 def _raw_rows(schema: Schema, obs: Any) -> np.ndarray:
     try:
-        rows = np.asarray(obs, dtype=object if schema.categorical.any() else float)
+        rows = np.asarray(obs)
+        rows = (
+            rows.astype(float) if rows.dtype.kind in "biuf" and not schema.categorical.any() else np.array(obs, object)
+        )
     except ValueError as error:
         raise InputError(f"Observations must be rows of numbers for {schema.names}: {error}") from None
     width = len(schema.features)

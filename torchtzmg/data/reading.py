@@ -1,13 +1,17 @@
 """From a table of steps to validated logs."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import polars as pl
 
+from torchtzmg.data import episodes
+from torchtzmg.data.episodes import GROUP, WEIGHT, Ends
 from torchtzmg.data.limits import MAX_ACTIONS, check_limit
 from torchtzmg.data.logs import Logs
+from torchtzmg.data.recorded import declared_actions
 from torchtzmg.data.schema import (
     NO_CHOICE,
     Feature,
@@ -18,73 +22,112 @@ from torchtzmg.data.schema import (
     category_feature,
     label_codes,
     legal_lists,
+    needs_exact_labels,
     sorted_labels,
 )
-from torchtzmg.data.sheet import Sheet, plain_name, refuse_first
+from torchtzmg.data.sheet import MISSING, Sheet, plain_name, refuse_first
 from torchtzmg.data.sources import open_sheet
+from torchtzmg.data.unused import judge_unused
 from torchtzmg.errors import InputError, suggest
 
-Ends = Literal["terminated", "truncated"]
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """How to read logs."""
+
+    columns: Mapping[str, str] | None = None
+    """Our column names mapped to yours, such as `{"reward": "points"}`."""
+    categorical: Iterable[str] = ()
+    """Observation columns whose numbers are names, not quantities."""
+    ends: Ends | None = None
+    """What the last row of an episode means, where no `terminated` column says."""
+    actions: Sequence[Sequence[Label] | None] = ()
+    """Each player's full list of actions, in the order that profiles should use."""
+    group: str | None = None
+    """A column that is equal for episodes which belong together. Folds, splits and errors go by it."""
+    weight: str | None = None
+    """A column that says how many episodes each one stands for."""
+    ignore: Iterable[str] = ()
+    """Columns to leave out."""
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> "Options":
+        for name in options.keys() - cls.__annotations__.keys():
+            raise InputError(f"Unknown reading option {name!r}.{suggest(name, cls.__annotations__)}")
+        return cls(**options)
+
+    def applied(self, sheet: Sheet) -> Sheet:
+        """With the group, the weight and player 1's reward under our names, and without what is ignored."""
+        frame, headers = sheet.frame, dict(sheet.headers)
+        for ours, given in ((GROUP, self.group), (WEIGHT, self.weight)):
+            for name in _columns_named(sheet, given or ()):
+                frame, headers[ours] = frame.with_columns(pl.col(name).alias(ours)), headers.get(name, name)
+                frame = frame if name in ("episode", ours) or name.startswith("obs_") else frame.drop(name)
+        if "reward" not in sheet and "reward_1" in sheet:
+            frame, headers["reward"] = frame.rename({"reward_1": "reward"}), headers.get("reward_1", "reward_1")
+        return replace(sheet, frame=frame.drop(_columns_named(sheet, self.ignore), strict=False), headers=headers)
 
 
-def load_logs(
-    source: Any,
-    *,
-    columns: Mapping[str, str] | None = None,
-    categorical: Iterable[str] = (),
-    ends: Ends | None = None,
-    actions: Sequence[Sequence[Label] | None] = (),
-) -> Logs:
-    """Read logs from a file, a Parquet folder, a pandas or polars frame, a dict of arrays or a Minari data set.
+def load_logs(source: Any, **options: Any) -> Logs:
+    """Read logs from files, a folder, a pandas or polars frame, a dict of arrays or a Minari data set.
 
     Args:
-        columns: our column names mapped to yours, such as `{"reward": "points"}`.
-        categorical: observation columns whose numbers are names, not quantities.
-        ends: what the last row of an episode means, where no `terminated` column says.
-        actions: each player's full list of actions, in the order that profiles should use.
+        options: `columns`, `categorical`, `ends`, `actions`, `group`, `weight` and `ignore`. See `Options`.
     """
+    given = Options.of(options)
     if isinstance(source, Logs):
-        if columns or categorical or ends or actions:
+        if any(options.values()):
             raise InputError("These logs are loaded already, so reading options cannot apply to them.")
         return source
-    sheet = open_sheet(source, columns)
+    sheet = given.applied(open_sheet(source, given.columns))
     with sheet.locating():
-        schema = infer_schema(sheet, categorical, actions)
-    return logs_from_sheet(sheet, schema, ends)
+        declared = given.actions if any(given.actions) or given.columns else declared_actions(sheet.action_space)
+        schema = infer_schema(sheet, given.categorical, declared)
+    return logs_from_sheet(sheet, schema, given.ends)
+
+
+def _columns_named(sheet: Sheet, names: Iterable[str]) -> list[str]:
+    """Our names for columns that the user gave by ours or by their own."""
+    ours = {plain_name(header): name for name, header in sheet.headers.items()}
+    found = [ours.get(plain_name(name), plain_name(name)) for name in ([names] if isinstance(names, str) else names)]
+    for name in (name for name in found if name not in sheet):
+        raise InputError(f"{sheet.source} has no column {name!r}.{suggest(name, sheet.frame.columns)}")
+    return found
 
 
 def logs_from_sheet(sheet: Sheet, schema: Schema, ends: Ends | None) -> Logs:
-    with sheet.locating():
-        sheet, ids, lengths = _by_episode(sheet)
+    sheet, ids, lengths = episodes.by_episode(sheet)
     with sheet.locating():
         last_rows = np.cumsum(lengths) - 1
         continues = np.ones(sheet.frame.height, dtype=bool)
         continues[last_rows] = False
-        _check_steps(sheet, lengths)
-        terminated = _terminated(sheet, continues, ends)
+        episodes.check_steps(sheet, lengths)
+        terminated = episodes.terminated(sheet, continues, ends)
         obs = schema.read_obs(sheet)
         played = np.zeros((len(obs), 2), dtype=np.int64)
         for player in range(0 if schema.controls else schema.players):
             column = f"action_{player + 1}"
             played[:, player] = label_codes(sheet.labels(column), schema.actions[player], column, "action")
         first, second = (sheet.numbers(name) if name in sheet else None for name in ("prob_1", "prob_2"))
-        legal, last_legal = _masks(sheet, schema, last_rows)
         controls = np.column_stack([sheet.numbers(name) for name in schema.controls]) if schema.controls else None
-        last_obs, reward = _last_obs(sheet, schema, obs, continues), sheet.numbers("reward")
-        return Logs(
+        logs = Logs(
             schema,
             ids,
             lengths,
             terminated,
-            last_obs,
+            _last_obs(sheet, schema, obs, continues),
             obs,
             played,
-            reward,
+            sheet.numbers("reward"),
             (first, second),
-            legal,
-            last_legal,
+            *_masks(sheet, schema, last_rows),
             controls,
+            *episodes.groups_and_weights(sheet, continues),
         )
+        unused, doubts = judge_unused(sheet, logs)
+    renamed = [f"{name} is {header}" for name, header in sheet.headers.items() if plain_name(header) != name]
+    remarks = [*sheet.remarks, *renamed, *[f"not used: {', '.join(unused)}"] * bool(unused)]
+    return replace(logs, remarks=tuple(remarks), doubts=tuple(doubts))
 
 
 def infer_schema(sheet: Sheet, categorical: Iterable[str], declared: Sequence[Sequence[Label] | None]) -> Schema:
@@ -95,12 +138,13 @@ def infer_schema(sheet: Sheet, categorical: Iterable[str], declared: Sequence[Se
                 f"holds it, map it with --column obs_state={near_miss}; if not, remove that column."
             )
     names = [name for name in sheet.frame.columns if name.startswith("obs_")]
-    ours = {plain_name(header): name for name, header in sheet.headers.items()}
-    categorical = [categorical] if isinstance(categorical, str) else categorical
-    forced = {ours.get(plain_name(name), plain_name(name)) for name in categorical}
+    forced = set(_columns_named(sheet, categorical))
     for name in forced - set(names):
         raise InputError(f"{sheet.source} has no observation column {name!r}.{suggest(name, names)}")
-    features = tuple(category_feature(sheet, n) if n in forced or sheet.is_text(n) else Feature(n) for n in names)
+    features = tuple(
+        category_feature(sheet, n) if n in forced or sheet.is_text(n) or needs_exact_labels(sheet, n) else Feature(n)
+        for n in names
+    )
     for feature in features:
         if feature.categories and feature.name not in forced:
             _refuse_respellings(sheet, feature.name, f"pass --categorical {feature.name}")
@@ -135,21 +179,15 @@ def _action_labels(sheet: Sheet, player: int, declared: Sequence[Label] | None) 
     refuse_first(fractional, column, f"{{}} is neither a whole number nor a label. {continuous}", played)
     distinct = played.unique()
     check_limit(len(distinct), MAX_ACTIONS, f"actions in {column}", continuous)
-    _refuse_respellings(sheet, column, f"list the actions with --actions-{player}")
+    remedy = f"list the actions with --actions-{player}"
+    _refuse_respellings(sheet, column, remedy)
+    problem = f"{{}} marks a missing value. Fill it in or remove the episode; if it is an action, {remedy}."
+    refuse_first(played.is_in(distinct.filter(distinct.str.contains(MISSING)).implode()), column, problem, played)
     labels = [as_label(label) for label in distinct]
     for name in (f"legal_{player}", f"next_legal_{player}"):
         if name in sheet:
             labels += [label for listed in legal_lists(sheet, name)[0] for label in listed]
     return sorted_labels(labels)
-
-
-def episode_ids(sheet: Sheet) -> pl.Series:
-    ids = sheet.labels("episode")
-    if sheet.column("episode").dtype == pl.String:
-        ids = ids.str.normalize("NFKC")
-        missing = ids.str.contains(r"(?i)^(nan|n/a|null|-?inf(inity)?|#n/a|#[a-z/0]+[!?])$")
-        refuse_first(missing, "episode", "{} marks a missing value. Every row needs its episode.", ids)
-    return ids
 
 
 def _refuse_respellings(sheet: Sheet, column: str, remedy: str) -> None:
@@ -160,48 +198,6 @@ def _refuse_respellings(sheet: Sheet, column: str, remedy: str) -> None:
     variants = spellings.filter(~plain.is_first_distinct() & (plain.str.len_chars() > 1))
     problem = f"{{}} is spelt differently in other rows. Use one spelling or, if they are two labels, {remedy}."
     refuse_first(labels.is_in(variants.implode()), column, problem, labels)
-
-
-def _by_episode(sheet: Sheet) -> tuple[Sheet, pl.Series, np.ndarray]:
-    """Rows in one canonical order, so that the order in the file changes nothing."""
-    ids = episode_ids(sheet)
-    keys = pl.DataFrame({"width": ids.str.len_bytes(), "id": ids})  # shorter first puts 9 before 10
-    if "step" in sheet:
-        keys = keys.with_columns(step=sheet.numbers("step"))
-    ordered = keys.with_row_index("row").sort(keys.columns, maintain_order=True)
-    runs = ordered["id"].rle().struct.unnest()
-    if not ordered["row"].is_sorted():
-        sheet = sheet.take(ordered["row"].to_numpy().astype(np.int64))
-    return sheet, runs["value"], runs["len"].to_numpy().astype(np.int64)
-
-
-def _check_steps(sheet: Sheet, lengths: np.ndarray) -> None:
-    if "step" in sheet:
-        step = sheet.numbers("step")
-        expected = np.arange(len(step)) - np.repeat(np.cumsum(lengths) - lengths, lengths) + (step.min() == 1)
-        problem = (
-            "a step of this episode is repeated or missing here; expected step {}. Restore it, or remove the episode."
-        )
-        refuse_first(step != expected, "step", problem, expected)
-
-
-def _terminated(sheet: Sheet, continues: np.ndarray, ends: Ends | None) -> np.ndarray:
-    if ends not in (None, "terminated", "truncated"):
-        raise InputError(f"ends must be 'terminated' or 'truncated', not {ends!r}.")
-    flags = {name: sheet.flags(name) for name in ("terminated", "truncated") if name in sheet}
-    for name, flag in flags.items():
-        refuse_first(
-            flag & continues, name, "is set, but the episode has later rows. Give each game its own episode id."
-        )
-    cut = flags.get("truncated", continues)[~continues]
-    if "terminated" in flags:
-        return flags["terminated"][~continues]
-    if ends is None and not cut.all():
-        raise InputError(
-            f"{sheet.source} has no 'terminated' column. Say how its episodes end: --ends terminated if the rules "
-            "ended them, --ends truncated if the log was cut."
-        )
-    return ~cut & (ends == "terminated")
 
 
 def _last_obs(sheet: Sheet, schema: Schema, obs: np.ndarray, continues: np.ndarray) -> np.ndarray:

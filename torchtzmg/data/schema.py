@@ -16,13 +16,15 @@ from torchtzmg.errors import InputError, RowError
 
 Label = int | str
 Pair = tuple[np.ndarray, np.ndarray]
+_NAMES_SHOWN = 8
+_RESOLUTION = 1e-14  # the least gap between two values, relative to their size, that survives arithmetic
 NO_CHOICE: tuple[Label, ...] = (0,)  # the actions of an absent second player
 
 
 def as_label(value: Any) -> Label:
     """Whole numbers, however written, as ints; anything else as text."""
     text = str(value).strip()
-    whole = re.fullmatch(r"(0|-?[1-9]\d*)(?:[.,]0+)?", text)
+    whole = re.fullmatch(r"(0|-?[1-9]\d{0,17})(?:[.,]0+)?", text)
     return int(whole[1]) if whole else text
 
 
@@ -70,14 +72,21 @@ class Schema:
                 return shape
         return (len(self.features),)
 
+    def describe(self) -> str:
+        shown = [item.name + " (categories)" * bool(item.categories) for item in self.features[:_NAMES_SHOWN]]
+        more = f" and {len(self.features) - len(shown):,} more" * (len(self.features) > len(shown))
+        counts = " and ".join(map(str, self.n_actions[: self.players]))
+        actions = f"continuous actions {', '.join(self.controls)}" if self.controls else f"{counts} actions"
+        state = f"state {', '.join(shown)}{more}" if shown else "one state (no obs_* columns)"
+        return f"{state}; {'two players' if self.players == 2 else 'one player'} with {actions}"
+
     def read_obs(self, sheet: Sheet, prefix: str = "", required: bool = True) -> np.ndarray:
         """The observation columns as numbers; NaN where an optional cell is blank."""
         obs = np.empty((sheet.frame.height, len(self.features)), order="F")
         for index, feature in enumerate(self.features):
             column = prefix + feature.name
             if feature.categories is None:
-                remedy = f"Correct it, or read the column as categories with --categorical {feature.name}."
-                obs[:, index] = sheet.numbers(column, required, remedy)
+                obs[:, index] = sheet.numbers(column, required, _not_a_number(feature.name))
             else:
                 labels = sheet.labels(column, required)
                 obs[:, index] = label_codes(labels, feature.categories, column, "category", strict=required)
@@ -140,9 +149,27 @@ def category_feature(sheet: Sheet, name: str) -> Feature:
     return Feature(name, tuple(seen.sort()))
 
 
+def needs_exact_labels(sheet: Sheet, name: str) -> bool:
+    """Whether the numbers are ids so large that floats would merge them, or nearly."""
+    values = sheet.numbers(name, required=False, remedy=_not_a_number(name))
+    largest = np.fmax.reduce(np.abs(values))
+    if not largest * _RESOLUTION > 1:
+        return False
+    distinct = np.unique(values[~np.isnan(values)])
+    merged = len(distinct) < sheet.labels(name, required=False).drop_nulls().n_unique()
+    crowded = len(distinct) <= MAX_CATEGORIES and (np.diff(distinct) < _RESOLUTION * largest).any()
+    return bool(merged or crowded)
+
+
+def _not_a_number(name: str) -> str:
+    return f"Correct it, or read the column as categories with --categorical {name}."
+
+
 def legal_lists(sheet: Sheet, column: str) -> tuple[list[list[Label]], np.ndarray]:
     """The distinct lists of legal actions in a column, and which one each row holds."""
     cells = sheet.column(column)
+    if cells.dtype == pl.Struct or getattr(cells.dtype, "inner", pl.String).is_nested():
+        raise RowError(0, column, "holds records or nested lists. List the legal actions.")
     if cells.dtype.is_nested():
         cells = cells.cast(pl.List(pl.String)).list.join("\x1f") + "\x1f"
     cells = cells.cast(pl.String).fill_null("")
@@ -154,7 +181,7 @@ def legal_lists(sheet: Sheet, column: str) -> tuple[list[list[Label]], np.ndarra
             items = (
                 json.loads(cell) if cell.lstrip().startswith("[") else cell.split("\x1f" if "\x1f" in cell else None)
             )
-        except ValueError:
+        except (ValueError, RecursionError):
             problem = f'{cell!r} is not a list of actions. Write 0 1 2, or ["left", "right"].'
             raise RowError(int(np.argmax(list_of == index)), column, problem) from None
         if any(isinstance(item, bool) for item in items) or len(set(map(str, items))) < len(items):

@@ -1,10 +1,8 @@
 """Logs in pieces of whole episodes, of which only one need be in memory at a time."""
 
-import os
-import shutil
 import tempfile
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -13,12 +11,14 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from torchtzmg.data.episodes import GROUP, identifiers
+from torchtzmg.data.files import PARQUET, File, as_paths, list_files, name_of, read_file, reading
 from torchtzmg.data.logs import Logs, join_logs
 from torchtzmg.data.provenance import id_keys
-from torchtzmg.data.reading import Ends, episode_ids, infer_schema, load_logs, logs_from_sheet
-from torchtzmg.data.schema import Feature, Label, Schema, sorted_labels
+from torchtzmg.data.reading import Options, infer_schema, load_logs, logs_from_sheet
+from torchtzmg.data.schema import Feature, Schema, sorted_labels
 from torchtzmg.data.sheet import Sheet
-from torchtzmg.data.sources import parquet_files, reading
+from torchtzmg.data.sources import concatenated
 from torchtzmg.data.states import States
 from torchtzmg.errors import InputError
 
@@ -26,12 +26,13 @@ SHARD_ROWS = 50_000
 BLOCK_SHARDS = 10  # as many as are ever joined in memory
 _STREAM_ABOVE = 40_000_000  # cells in a Parquet source
 _CELLS_AT_ONCE = 5_000_000
+_LEAST_GROUPS = 25  # or episodes, in a shard
 _FILE, _ROW = "(file)", "(row)"
 
 
 @dataclass(frozen=True, repr=False)
 class Shards:
-    """Episodes go to shards by a hash of their id, so each shard is a fair sample of the whole."""
+    """Episodes go to shards by a hash of their id or group, so each shard is a fair sample of the whole."""
 
     schema: Schema
     loaders: Sequence[Callable[[], Logs]]
@@ -47,6 +48,9 @@ class Shards:
 
     def __repr__(self) -> str:
         return f"Shards({len(self)})"
+
+    def describe(self) -> str:
+        return f"{len(self):,} shards, of which the first holds " * (len(self) > 1) + self[0].describe()
 
     def mapped(self, change: Callable[[Logs], Logs]) -> "Shards":
         return Shards(self.schema, [partial(lambda load: change(load()), load) for load in self.loaders])
@@ -66,10 +70,10 @@ class Shards:
     @classmethod
     def of(cls, logs: Logs, rows: int | None = None) -> "Shards":
         """Logs that are in memory already. Without `rows`, as a single shard."""
-        count = 1 if rows is None else min(-(-len(logs) // rows), max(1, logs.n_episodes // 50))
+        count = 1 if rows is None else min(-(-len(logs) // rows), max(1, (logs.group_index.max() + 1) // _LEAST_GROUPS))
         if count == 1:
             return cls(logs.schema, [lambda: logs])
-        shard = id_keys(logs.ids) % count
+        shard = id_keys(logs.ids if logs.group is None else logs.group) % count
         return cls(
             logs.schema, [partial(lambda index: logs.select(shard == index), index) for index in np.unique(shard)]
         )
@@ -79,11 +83,11 @@ def open_logs(source: Any, shard_rows: int | None = None, **options: Any) -> Log
     """`load_logs`, or `stream_logs` where that is asked for or the source is a large Parquet one."""
     if isinstance(source, Shards):
         return source
-    if isinstance(source, str | os.PathLike) and (files := _files(Path(source).expanduser())):
+    if files := _parquet_files(source):
         with reading(source):
-            cells = sum(_rows_in(file) * len(pl.read_parquet_schema(file)) for file in files)
+            cells = sum(_rows_in(file) * len(_scanned(file).collect_schema()) for file in files)
         if shard_rows or cells > _STREAM_ABOVE:
-            return stream_logs(Path(source), shard_rows or SHARD_ROWS, **options)
+            return stream_logs(source, shard_rows or SHARD_ROWS, **options)
     logs = load_logs(source, **options)
     return Shards.of(logs, shard_rows) if shard_rows else logs
 
@@ -98,71 +102,86 @@ def as_shards(source: Any) -> Shards:
     return Shards.of(logs, SHARD_ROWS if many_states else None)
 
 
-def stream_logs(
-    source: str | Path,
-    shard_rows: int = SHARD_ROWS,
-    *,
-    columns: Mapping[str, str] | None = None,
-    categorical: Iterable[str] = (),
-    ends: Ends | None = None,
-    actions: Sequence[Sequence[Label] | None] = (),
-) -> Shards:
+def stream_logs(source: Any, shard_rows: int = SHARD_ROWS, **options: Any) -> Shards:
     """Open Parquet logs that may not fit in memory. The options are those of `load_logs`.
 
     Rows may be in any file. One pass sorts them into shards in the temporary folder, which needs room for a copy.
     """
-    files = _files(Path(source).expanduser())
+    given, files = Options.of(options), _parquet_files(source)
     if not files or shard_rows < 1:
-        raise InputError(
-            f"Streaming needs Parquet files and a positive shard size; {source} has {len(files)} such files."
-        )
-    scratch, schema = Path(tempfile.mkdtemp(prefix="torchtzmg-")), None
-    pieces: dict[int, list[int]] = {}  # each shard's file is a run of Arrow tables of these sizes
+        raise InputError(f"Streaming needs a positive shard size, and Parquet files alone in {source}.")
+    # The copy has no name, so the system clears it however this process ends.
+    scratch, schema, name = tempfile.TemporaryFile(), None, name_of(as_paths(source))  # noqa: SIM115
+    pieces: dict[int, list[tuple[int, int]]] = {}  # where each shard's Arrow tables begin, and their sizes
+    file_names = pl.Enum([str(file.path) for file in files])
 
-    def load(schema: Schema, index: int) -> Logs:
-        with (scratch / str(index)).open("rb") as file:
-            frame = pl.concat(
-                [pl.read_ipc(file.read(size)) for size in pieces[index]], how="diagonal_relaxed"
-            ).rechunk()
-        sheet = Sheet(frame.drop(_FILE, _ROW), str(source), frame[_ROW].to_numpy(), files=frame[_FILE])
-        return logs_from_sheet(sheet, schema, ends)
+    def piece(start: int, size: int) -> pl.DataFrame:
+        scratch.seek(start)
+        return pl.read_ipc(scratch.read(size))
 
-    weakref.finalize(load, shutil.rmtree, scratch, ignore_errors=True)
-    with reading(source):
-        count = max(1, -(-sum(map(_rows_in, files)) // shard_rows))
-        for sheet in _sheets(files, columns):
+    def load(schema: Schema, like: Sheet, index: int) -> Logs:
+        frame = concatenated([piece(*place) for place in pieces[index]])
+        own = Sheet(frame.drop(_FILE, _ROW), name, frame[_ROW].to_numpy(), like.headers, files=frame[_FILE])
+        return logs_from_sheet(own, schema, given.ends)
+
+    weakref.finalize(load, scratch.close)
+    with reading(name):
+        count = _shard_count(files, given, shard_rows)
+        for sheet in _sheets(files, given):
             with sheet.locating():
-                found = infer_schema(sheet, categorical, actions)
-                shard = id_keys(episode_ids(sheet)) % count
+                found, shard = infer_schema(sheet, given.categorical, given.actions), _unit_keys(sheet) % count
             schema = found if schema is None else _merged(schema, found, sheet.source)
-            places = pl.lit(sheet.source, pl.Categorical).alias(_FILE), pl.Series(_ROW, sheet.lines)
+            places = pl.lit(sheet.source, file_names).alias(_FILE), pl.Series(_ROW, sheet.lines)
             located = sheet.frame.with_columns(*places)[np.argsort(shard, kind="stable")]
             indices, rows = np.unique(shard, return_counts=True)
             for index, end, length in zip(indices.tolist(), rows.cumsum().tolist(), rows.tolist(), strict=True):
-                with (scratch / str(index)).open("ab") as file:
-                    piece = located[end - length : end].write_ipc(None).getvalue()
-                    pieces.setdefault(index, []).append(file.write(piece))
+                table = located[end - length : end].write_ipc(None).getvalue()
+                pieces.setdefault(index, []).append((scratch.tell(), scratch.write(table)))
     if schema is None:
-        raise InputError(f"{source} is empty.")
-    return Shards(schema, [partial(load, schema, index) for index in sorted(pieces)])
+        raise InputError(f"{name} is empty.")
+    like = replace(sheet, frame=pl.DataFrame())
+    return Shards(schema, [partial(load, schema, like, index) for index in sorted(pieces)])
 
 
-def _files(path: Path) -> list[Path]:
-    return (
-        parquet_files(path) if path.is_dir() else [path] if path.suffix.lower() == ".parquet" and path.exists() else []
-    )
+def _parquet_files(source: Any) -> list[File]:
+    """None, unless all the logs are in Parquet files that can be read in parts."""
+    files = list_files(as_paths(source))
+    parquet = [file for file in files if file.kind in PARQUET and isinstance(file.path, Path) and not file.packing]
+    others = (file for file in files if file not in parquet)
+    only_notes = (file.may_be_notes and not any(s.holds_play(()) for s in read_file(file, ())) for file in others)
+    return parquet if parquet and all(only_notes) else []
 
 
-def _rows_in(file: Path) -> int:
-    return int(pl.scan_parquet(file, glob=False).select(pl.len()).collect().item())
+def _scanned(file: File) -> pl.LazyFrame:
+    return pl.scan_parquet(str(file.path), glob=False, hive_partitioning=False)
 
 
-def _sheets(files: list[Path], columns: Mapping[str, str] | None) -> Iterator[Sheet]:
+def _rows_in(file: File) -> int:
+    return int(_scanned(file).select(pl.len()).collect().item())
+
+
+def _unit_keys(sheet: Sheet) -> np.ndarray:
+    return id_keys(identifiers(sheet, GROUP if GROUP in sheet else "episode"))
+
+
+def _shard_count(files: list[File], options: Options, shard_rows: int) -> int:
+    """Fewer than the rows ask for, where a shard would hold too few groups or episodes to be split into folds."""
+    wanted, seen = max(1, -(-sum(map(_rows_in, files)) // shard_rows)), np.zeros(0, dtype=np.int64)
+    for sheet in _sheets(files, options):
+        with sheet.locating():
+            seen = np.union1d(seen, _unit_keys(sheet))
+        if len(seen) >= wanted * _LEAST_GROUPS:
+            break
+    return min(wanted, max(1, len(seen) // _LEAST_GROUPS))
+
+
+def _sheets(files: list[File], options: Options) -> Iterator[Sheet]:
     for file in files:
-        size = max(1, _CELLS_AT_ONCE // len(pl.read_parquet_schema(file)))
+        size = max(1, _CELLS_AT_ONCE // len(_scanned(file).collect_schema()))
         for start in range(0, _rows_in(file), size):
-            frame = pl.scan_parquet(file, glob=False).slice(start, size).collect()
-            yield Sheet(frame, str(file), np.arange(frame.height) + start + 1).renamed(columns)
+            frame = _scanned(file).slice(start, size).collect()
+            sheet = file.with_folder_columns(Sheet(frame, str(file.path), np.arange(frame.height) + start + 1))
+            yield options.applied(sheet.renamed(options.columns))
 
 
 def _merged(known: Schema, found: Schema, source: str) -> Schema:

@@ -1,6 +1,6 @@
 """A table as the user gave it, with strict conversions that say where a bad cell is."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -10,8 +10,11 @@ import numpy as np
 import polars as pl
 
 from torchtzmg.data.limits import MAX_COLUMNS, check_limit
+from torchtzmg.data.moments import parsed_seconds, seconds
 from torchtzmg.errors import InputError, RowError, suggest
 
+MISSING = r"(?i)^(nan|na|n/a|<na>|nat|null|-?inf(inity)?|#n/a|#[a-z/0]+[!?])$"  # as R, pandas and spreadsheets write it
+_OUR_HEADERS = ("episode", "action", "reward", "obs_", "p1_", "p2_", "step", "legal")
 _FLAGS = {"true": "1", "false": "0"}
 _FLAG_WORDS = _FLAGS | {"yes": "1", "no": "0", "t": "1", "f": "0", "y": "1", "n": "0"}
 _DECIMAL_COMMA = r"^[+-]?\d*,\d+([eE][+-]?\d+)?$"
@@ -26,6 +29,12 @@ def plain_name(name: str) -> str:
     return sub(r"[\s-]+", "_", name.lower())
 
 
+def count_known(headers: Iterable[str], mapped: Collection[str]) -> int:
+    """How many headers are ours, or `mapped` to ours."""
+    own = set(map(plain_name, mapped))
+    return sum(name in own or name.startswith(_OUR_HEADERS) for name in map(plain_name, headers))
+
+
 def refuse_first(bad: np.ndarray | pl.Series, column: str, problem: str, values: object = None) -> None:
     """Raise for the first marked row. `{}` in the problem stands for that row's value."""
     if bad.any():
@@ -37,11 +46,12 @@ def refuse_first(bad: np.ndarray | pl.Series, column: str, problem: str, values:
 
 
 def _unpacked(column: pl.Series) -> list[pl.Series]:
-    """An observation or action that holds an array in each cell as `name_0`, `name_1`, ...; a duration as seconds."""
-    if column.dtype == pl.Duration:
-        return [column.dt.total_microseconds() / 1e6]
-    if column.dtype not in (pl.List, pl.Array) or not column.name.startswith(("obs", "next_obs", "action_1")):
+    """An observation or action that holds an array in each cell as `name_0`, `name_1`, ...; likewise a record."""
+    if not column.dtype.is_nested() or not column.name.startswith(("obs", "next_obs", "action_1")):
         return [column]
+    if column.dtype == pl.Struct:
+        fields = (part.alias(f"{column.name}_{plain_name(part.name)}") for part in column.struct.unnest())
+        return [piece for part in fields for piece in _unpacked(part)]
     lists = column.arr.to_list() if column.dtype == pl.Array else column
     lengths = lists.list.len()
     width = int(lengths.fill_null(0).to_numpy().max())
@@ -61,6 +71,8 @@ class Sheet:
     headers: Mapping[str, str] = field(default_factory=dict)  # our name -> the user's
     semicolons: bool = False
     files: pl.Series | None = None  # each row's file, where the source is several
+    remarks: tuple[str, ...] = ()  # on how it was read
+    action_space: object = None  # where the source declares one
 
     def __contains__(self, column: str) -> bool:
         return column in self._columns
@@ -74,6 +86,8 @@ class Sheet:
         check_limit(self.frame.width, MAX_COLUMNS, f"columns in {self.source}")
         ours = {plain_name(theirs): plain_name(name) for name, theirs in (mapping or {}).items()}
         plain = [plain_name(header) for header in self.frame.columns]
+        if len(ours) < len(mapping or {}):
+            raise InputError(f"One column is mapped to two names: {dict(mapping or {})}. Map it once.")
         for theirs in ours.keys() - set(plain):
             raise InputError(f"{self.source} has no column {theirs!r} to map.{suggest(theirs, plain)}")
         headers: dict[str, str] = {}
@@ -90,7 +104,17 @@ class Sheet:
             self, frame=pl.DataFrame({name: self._columns[header] for name, header in headers.items()}), headers=headers
         )
         with named.locating():
-            return replace(named, frame=pl.DataFrame([part for column in named.frame for part in _unpacked(column)]))
+            parts = [part for column in named.frame for part in _unpacked(column)]
+        if len({part.name for part in parts}) < len(parts):
+            raise InputError(f"{self.source}: a column of arrays unpacks to the name of another column. Rename one.")
+        return replace(named, frame=pl.DataFrame(parts))
+
+    def holds_play(self, mapped: Collection[str]) -> bool:
+        """As opposed to notes or a summary, which may name an episode or a reward but hardly three of our columns."""
+        return count_known(self.frame.columns, mapped) >= 3
+
+    def remarking(self, *remarks: str) -> "Sheet":
+        return replace(self, remarks=tuple(dict.fromkeys(self.remarks + remarks)))
 
     def take(self, rows: np.ndarray) -> "Sheet":
         lines = rows + 1 if self.lines is None else self.lines[rows]
@@ -122,6 +146,7 @@ class Sheet:
         column = self.column(name)
         if column.dtype.is_nested():
             raise RowError(0, name, "holds lists where single values are expected.")
+        column = seconds(column) if column.dtype == pl.Duration else column
         column = column.fill_nan(None) if column.dtype.is_float() else column
         return column.cast(pl.String).str.strip_chars().replace("", None)
 
@@ -135,7 +160,7 @@ class Sheet:
 
     def is_text(self, name: str) -> bool:
         """Whether no cell is a number."""
-        return not self.column(name).dtype.is_numeric() and self._parsed(name).is_null().all()
+        return not self.column(name).dtype.is_numeric() and self._parsed(name).fill_nan(None).is_null().all()
 
     def is_numbers(self, name: str) -> bool:
         return self._parsed(name).null_count() == self.text(name).null_count()
@@ -165,13 +190,16 @@ class Sheet:
         column = self.column(name)
         if column.dtype.is_numeric() or column.dtype == pl.Boolean:
             return column.cast(pl.Float64)
+        if column.dtype.is_temporal():
+            return seconds(column)
         if column.dtype == pl.String and not self.semicolons:
             parsed = column.cast(pl.Float64, strict=False)
             if parsed.null_count() == column.null_count():
                 return parsed
         text = self.text(name).str.to_lowercase().replace(_FLAGS).str.replace("\N{MINUS SIGN}", "-")
         self._refuse_unclear_marks(name, text)
-        return text.str.replace(",", ".").cast(pl.Float64, strict=False)
+        parsed = text.str.replace(",", ".").cast(pl.Float64, strict=False)
+        return parsed_seconds(text) if name.startswith(("obs_", "next_obs_")) and parsed.is_null().all() else parsed
 
     def _refuse_unclear_marks(self, name: str, text: pl.Series) -> None:
         """1,234 and 1.234 are each a thousand and more to some, and just over one to others."""

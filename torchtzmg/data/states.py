@@ -96,6 +96,21 @@ class States:
         return "(" + (", ".join(f"{name}={column[0]}" for name, column in cells.items()) or "the only state") + ")"
 
 
+def spelt_as_in(states: States, keys: np.ndarray) -> States:
+    """With float32 numbers written as they are among the keys: 0.1 is 0.10000000149 in one file, and 0.1 in another."""
+    missing = np.flatnonzero(find_keys(states.keys(), keys) < 0)
+    if not len(missing) or not states.obs.size:
+        return states
+    obs, own = states.obs.astype(float), states[missing]
+    with np.errstate(over="ignore"):
+        single = own.obs.astype(np.float32)
+    for spelling in (single.astype(float), single.astype(str).astype(float)):
+        respelt = replace(own, obs=np.where(own.obs % 1 == 0, own.obs, spelling))
+        found = find_keys(respelt.keys(), keys) >= 0
+        obs[missing[found]] = respelt.obs[found]
+    return replace(states, obs=obs)
+
+
 def join_states(first: States, second: States) -> States:
     masks = first.masks and (np.vstack([first.legal[0], second.legal[0]]), np.vstack([first.legal[1], second.legal[1]]))
     return first.like(np.vstack([first.rows, second.rows]), masks)

@@ -4,13 +4,16 @@ from typing import Any
 
 import numpy as np
 
+from torchtzmg.data.blocks import originals
 from torchtzmg.data.checks import contradictions, players_correlated
 from torchtzmg.data.logs import Logs
+from torchtzmg.data.reading import load_logs
 from torchtzmg.data.states import States
 
 
-def inspect_logs(logs: Logs) -> dict[str, Any]:
+def inspect_logs(logs: Any) -> dict[str, Any]:
     """Sizes, outcomes, action counts, coverage and warnings, ready for JSON."""
+    logs = load_logs(logs)
     schema, returns, cut = logs.schema, logs.returns(), int((~logs.terminated).sum())
     players = range(0 if schema.controls else schema.players)
     counts = [np.bincount(logs.actions[:, p], minlength=schema.n_actions[p]) for p in players]
@@ -19,7 +22,9 @@ def inspect_logs(logs: Logs) -> dict[str, Any]:
     }
     uncovered = {f"player_{p + 1}": [schema.actions[p][a] for a in np.flatnonzero(counts[p] == 0)] for p in players}
     coverage, ended = _coverage(logs), returns[logs.terminated]
-    warnings = list(contradictions(logs).values())
+    warnings = [*logs.doubts, *contradictions(logs).values()]
+    if copies := (originals(logs) != np.arange(logs.n_episodes)).sum():
+        warnings.append(f"{copies:,} episodes are copies of others.")
     warnings += [
         f"{who} never played {labels}: these actions are uncovered." for who, labels in uncovered.items() if labels
     ]
@@ -34,10 +39,11 @@ def inspect_logs(logs: Logs) -> dict[str, Any]:
     if not logs.reward.any():
         warnings.append("Every reward is 0, so there is nothing to learn.")
     return {
+        "read": logs.describe(),
         "episodes": logs.n_episodes,
         "transitions": len(logs),
         "players": schema.players,
-        "mean_return": float(returns.mean()),
+        "mean_return": float(np.average(returns, weights=logs.weight)),
         "lengths": {
             "min": int(logs.lengths.min()),
             "median": float(np.median(logs.lengths)),

@@ -1,16 +1,18 @@
 """Games, their Gymnasium envs and wrappers. Importing this registers `torchtzmg/Soccer-v0` and the others."""
 
+from typing import Any
+
 import gymnasium
 
 from torchtzmg.envs.game import Game, Step
 from torchtzmg.envs.gym_env import TwoPlayerEnv
 from torchtzmg.envs.opponent import FixedOpponent
 from torchtzmg.envs.recorder import Recorder, VectorRecorder
-from torchtzmg.envs.registry import make_game
+from torchtzmg.envs.registry import GAMES, make_game
 
 __all__ = ["FixedOpponent", "Game", "Recorder", "Step", "TwoPlayerEnv", "VectorRecorder", "make_game"]
 
-for _id, _settings in {
+_REGISTERED: dict[str, dict[str, Any]] = {
     "Soccer": {"name": "soccer"},
     "ContinuousSoccer": {"name": "continuous_soccer"},
     "RBRPS1": {"name": "rbrps1"},
@@ -21,5 +23,9 @@ for _id, _settings in {
     "Dribble": {"name": "dribble"},
     "Sumo": {"name": "sumo"},
     "Raid": {"name": "raid"},
-}.items():
-    gymnasium.register(f"torchtzmg/{_id}-v0", "torchtzmg.envs.gym_env:named_env", kwargs=dict(_settings))  # type: ignore[call-overload]
+}
+for _id, _settings in _REGISTERED.items():
+    _steps = getattr(GAMES[_settings["name"]], "max_steps", None)
+    gymnasium.register(
+        f"torchtzmg/{_id}-v0", "torchtzmg.envs.gym_env:named_env", max_episode_steps=_steps, kwargs=_settings
+    )

@@ -16,8 +16,12 @@ class TwoPlayerEnv(gym.Env[np.ndarray, np.ndarray]):
     Games with masks put them in the info, as `legal_1` and `legal_2`. There an illegal move raises.
     """
 
-    def __init__(self, game: str | Game) -> None:
-        self.game = make_game(game)
+    metadata = {"render_modes": ["ansi"], "render_fps": 2}  # noqa: RUF012
+
+    def __init__(self, game: str | Game, render_mode: str | None = None, step_limit: bool = True) -> None:
+        """With `step_limit`, games are cut off at the game's own `max_steps`."""
+        self.game, self.render_mode = make_game(game), render_mode
+        self._max_steps = self.game.max_steps if step_limit else np.inf
         # Gymnasium has no empty observation, so a one-state game shows a constant.
         shape = self.game.schema.shape if self.game.schema.features else (1,)
         self.observation_space = gym.spaces.Box(*self.game.bounds, shape, np.float64)
@@ -41,13 +45,16 @@ class TwoPlayerEnv(gym.Env[np.ndarray, np.ndarray]):
         self._obs, reward, ended = self.game.step(self._obs, action[:1], action[1:], self.np_random)
         self._steps += 1
         obs, info = self._shown(self._obs)
-        return obs, float(reward[0]), bool(ended[0]), not ended[0] and self._steps >= self.game.max_steps, info
+        return obs, float(reward[0]), bool(ended[0]), not ended[0] and self._steps >= self._max_steps, info
+
+    def render(self) -> Any:
+        return self.game.states(self._obs).describe(0) if self.render_mode == "ansi" and self._obs is not None else None
 
     def _shown(self, obs: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
         info = {f"legal_{p}": mask[0].astype(np.int8) for p, mask in enumerate(self.game.legal(obs) or (), 1)}
         return obs.reshape(self.game.schema.shape).astype(float) if obs.size else np.zeros(1), info
 
 
-def named_env(name: str, **settings: Any) -> TwoPlayerEnv:
-    """The entry point of the registered envs."""
-    return TwoPlayerEnv(GAMES[name](**settings))
+def named_env(name: str, render_mode: str | None = None, **settings: Any) -> TwoPlayerEnv:
+    """The entry point of the registered envs. `gymnasium.make` adds the step limit, so that users can change it."""
+    return TwoPlayerEnv(GAMES[name](**settings), render_mode, step_limit=False)

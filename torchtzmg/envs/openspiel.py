@@ -1,6 +1,6 @@
 """OpenSpiel's two-player zero-sum games of perfect information, simultaneous or turn-taking."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,8 @@ from torchtzmg.data.schema import Feature, Pair, Schema, grid_names
 from torchtzmg.envs.game import Game, Step
 from torchtzmg.errors import InputError
 from torchtzmg.policies.profiles import sample_rows
+
+_CHECKED_STEPS = 2000
 
 
 class OpenSpielGame(Game):
@@ -47,6 +49,29 @@ class OpenSpielGame(Game):
         wanders = kind.short_name in ("markov_soccer", "laser_tag")
         self.gamma, self.max_steps = (0.9, 100) if wanders else (1.0, self.game.max_game_length())
         self._states: dict[bytes, Any] = {}
+        self._check_whole_state()
+
+    def _check_whole_state(self) -> None:
+        """Play at random. Whatever came before, one observation and move must always lead to the same."""
+        rng, seen, steps = np.random.default_rng(0), dict[Any, Any](), 0
+        while steps < _CHECKED_STEPS:
+            outcomes = list(_settle(self.game.new_initial_state()))
+            for _ in range(self.max_steps):
+                state, steps = outcomes[rng.integers(len(outcomes))][1], steps + 1
+                if state.is_terminal():
+                    break
+                actions = tuple(int(rng.choice(state.legal_actions(player) or [0])) for player in (0, 1))
+                outcomes = list(_settle(_after(state, actions)))
+                summary = {
+                    (self.observe(s).tobytes(), s.is_terminal(), round(s.returns()[0] - state.returns()[0], 6))
+                    for _, s in outcomes
+                }
+                if seen.setdefault((self.observe(state).tobytes(), actions), summary) != summary:
+                    raise InputError(self._partly_hidden)
+
+    @property
+    def _partly_hidden(self) -> str:
+        return f"{self.game}: its observations do not show the whole state, which is not supported."
 
     def observe(self, state: Any) -> np.ndarray:
         obs = np.array(state.observation_tensor(0))
@@ -58,7 +83,7 @@ class OpenSpielGame(Game):
         key = obs.astype(np.float32).tobytes()
         known = self._states.setdefault(key, state)
         if known is not state and any(known.legal_actions(p) != state.legal_actions(p) for p in (0, 1)):
-            raise InputError(f"{self.game}: its observations do not show the whole state, which is not supported.")
+            raise InputError(self._partly_hidden)
         if state.move_number() < known.move_number():  # the youngest is furthest from OpenSpiel's own step limit
             self._states[key] = state
         return obs
@@ -81,12 +106,8 @@ class OpenSpielGame(Game):
         for row, (key, *actions) in enumerate(
             zip(obs.astype(np.float32), first.tolist(), second.tolist(), strict=True)
         ):
-            state = self._states[key.tobytes()].clone()
-            before = state.returns()[0]
-            if state.is_simultaneous_node():
-                state.apply_actions(actions)
-            else:
-                state.apply_action(actions[state.current_player()])
+            state = self._states[key.tobytes()]
+            before, state = state.returns()[0], _after(state, actions)
             found += [(row, p, self.observe(s), s.returns()[0] - before, s.is_terminal()) for p, s in _settle(state)]
         rows, probs, *step = map(np.array, zip(*found, strict=True))
         return rows, probs, Step(*step)
@@ -102,6 +123,15 @@ class OpenSpielGame(Game):
 
     def transition(self, obs: np.ndarray, first: np.ndarray, second: np.ndarray, chance: np.ndarray) -> Step:
         raise TypeError("OpenSpiel's chance events are not equally likely cases. Use step or branches.")
+
+
+def _after(state: Any, actions: Sequence[int]) -> Any:
+    state = state.clone()
+    if state.is_simultaneous_node():
+        state.apply_actions(list(actions))
+    else:
+        state.apply_action(actions[state.current_player()])
+    return state
 
 
 def _settle(state: Any, prob: float = 1.0) -> Iterator[tuple[float, Any]]:

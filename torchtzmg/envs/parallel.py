@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import gymnasium as gym
 import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
-from pettingzoo import ParallelEnv
+from pettingzoo import AECEnv, ParallelEnv
 
 from torchtzmg.envs.game import Game
 from torchtzmg.envs.gym_env import TwoPlayerEnv
@@ -21,6 +21,8 @@ class FromPettingZoo(gym.Env):
     """
 
     def __init__(self, env: ParallelEnv, shared_state: Callable[[dict[Any, Any]], Any] | None = None) -> None:
+        if isinstance(env, AECEnv):
+            raise InputError("This is an AEC env, whose players take turns. FromPettingZoo needs a parallel env.")
         self.env, self._shared_state, self._agents = env, shared_state, list(env.possible_agents)
         spaces = [env.action_space(agent) for agent in self._agents]
         choices = [space for space in spaces if isinstance(space, gym.spaces.Discrete)]

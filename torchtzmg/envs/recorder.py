@@ -11,15 +11,21 @@ import polars as pl
 from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import iterate
 
+from torchtzmg.data.arrays import frame_from_arrays
 from torchtzmg.data.logs import Logs
 from torchtzmg.data.reading import load_logs, logs_from_sheet
-from torchtzmg.data.recorded import Columns, episode_columns, join_episodes
+from torchtzmg.data.recorded import (
+    MASK_KEYS,
+    Columns,
+    declared_actions,
+    episode_columns,
+    join_episodes,
+    masks_in,
+    players_in_order,
+)
 from torchtzmg.data.schema import Schema
 from torchtzmg.data.sheet import Sheet
-from torchtzmg.data.sources import frame_from_arrays, mask_lists
 from torchtzmg.errors import InputError
-
-_MASK_KEYS = {"legal_1": "legal_1", "legal_2": "legal_2", "action_mask": "legal_1"}
 
 
 def _stacked(items: list[Any]) -> Any:
@@ -41,7 +47,7 @@ class _Episode:
 
     def see(self, obs: Any, info: Mapping[str, Any]) -> "_Episode":
         self.observations.append(deepcopy(obs))  # envs may reuse their buffers
-        self.masks.append({ours: np.array(info[key], dtype=bool) for key, ours in _MASK_KEYS.items() if key in info})
+        self.masks.append(masks_in(obs, info))
         return self
 
     def add(self, action: Any, probs: Any, reward: SupportsFloat, terminated: bool) -> None:
@@ -50,38 +56,42 @@ class _Episode:
         self.rewards.append(float(reward))
         self.terminated = bool(terminated)
 
-    def columns(self, number: int) -> Columns:
-        found = episode_columns(
-            number, _stacked(self.observations), _stacked(self.actions), self.rewards, self.terminated
-        )
-        for name, first in self.masks[0].items():
-            masks = np.array([shown.get(name, np.zeros_like(first)) for shown in self.masks])
-            found[name], found[f"next_{name}"] = masks[:-1], masks[1:]
+    def columns(self, number: int, players: list[Any]) -> Columns:
+        actions = _stacked(self.actions)
+        actions = tuple(actions[key] for key in players) if players else actions
+        masks = {
+            name: np.array([shown.get(name, np.zeros_like(first)) for shown in self.masks])
+            for name, first in self.masks[0].items()
+        }
+        found = episode_columns(number, _stacked(self.observations), actions, self.rewards, self.terminated, masks)
         if all(probs is not None for probs in self.probs):
             found |= {f"prob_{player}": probs for player, probs in enumerate(np.array(self.probs).T, 1)}
         return found
 
 
-def _declared_actions(space: gym.Space) -> list[list[int]]:
-    if isinstance(space, gym.spaces.Discrete):
-        return [list(range(space.start, space.start + space.n))]
-    if isinstance(space, gym.spaces.MultiDiscrete):
-        return [list(range(start, start + n)) for start, n in zip(space.start, space.nvec, strict=True)]
-    if isinstance(space, gym.spaces.Dict | gym.spaces.Tuple):
-        parts = space.spaces.values() if isinstance(space, gym.spaces.Dict) else space.spaces
-        return [labels for part in parts for labels in _declared_actions(part)]
-    return []
+def _players(space: gym.Space, first_player: Any) -> list[Any]:
+    """The keys of a Dict of actions, player 1's first."""
+    if not isinstance(space, gym.spaces.Dict):
+        if first_player is not None:
+            raise InputError("first_player names a key of a Dict action space, and this env has none.")
+        return []
+    players = players_in_order(space.keys(), first_player) if declared_actions(space) else list(space.keys())
+    if players is None:
+        raise InputError(
+            f"Which of {list(space.keys())} is player 1, who gets the reward? Gymnasium sorts these keys, so pass "
+            "first_player=KEY."
+        )
+    return players
 
 
-def _to_logs(episodes: list[_Episode], action_space: gym.Space, schema: Schema | None) -> Logs:
+def _to_logs(episodes: list[_Episode], action_space: Any, players: list[Any], schema: Schema | None) -> Logs:
     played = [episode for episode in episodes if episode.rewards]
     if len({probs is None for episode in played for probs in episode.probs}) > 1:
         raise InputError("Some steps were recorded with probabilities and some without. Give them always, or never.")
-    columns: dict[str, Any] = join_episodes(episode.columns(number) for number, episode in enumerate(played))
-    declared: Any = schema.actions if schema else _declared_actions(action_space)
-    for player, labels in enumerate(declared, 1):
-        for name in {f"legal_{player}", f"next_legal_{player}"} & columns.keys():
-            columns[name] = mask_lists(columns[name], labels)
+    declared: Any = (
+        schema.actions if schema else declared_actions([action_space[key] for key in players] or action_space)
+    )
+    columns = join_episodes((episode.columns(number, players) for number, episode in enumerate(played)), declared)
     if schema is None:
         return load_logs(columns, actions=declared)
     for prefix in ("", "next_"):
@@ -100,38 +110,54 @@ def _own_schema(env: gym.Env) -> Schema | None:
 
 
 class Recorder(gym.Wrapper):
-    """Records any env with one player, or with two (a pair of actions, and player 1's reward)."""
+    """Records any env with one player, or with two (a pair of actions, and player 1's reward).
 
-    def __init__(self, env: gym.Env) -> None:
+    Args:
+        first_player: where the action is a Dict, player 1's key.
+    """
+
+    def __init__(self, env: gym.Env, first_player: Any = None) -> None:
         super().__init__(env)
         self._episodes: list[_Episode] = []
+        self._players, self._resets_next = _players(env.action_space, first_player), False
+        while isinstance(env, gym.Wrapper) and not isinstance(env, gym.wrappers.Autoreset):
+            env = env.env
+        self._resets_itself = isinstance(env, gym.wrappers.Autoreset)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         obs, info = self.env.reset(seed=seed, options=options)
-        self._episodes.append(_Episode().see(obs, info))
+        self._begin(obs, info)
         return obs, info
+
+    def _begin(self, obs: Any, info: Mapping[str, Any]) -> None:
+        self._episodes.append(_Episode().see(obs, info))
+        self._resets_next = False
 
     def step(self, action: Any, probs: Any = None) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         """`probs` holds each player's probability of the action taken, where it is known."""
         obs, reward, terminated, truncated, info = self.env.step(action)
-        if not self._episodes or self._episodes[-1].terminated:
+        if self._resets_next:  # this step only reset the env
+            self._begin(obs, info)
+        elif not self._episodes or self._episodes[-1].terminated:
             raise gym.error.ResetNeeded("Call reset before step.")
-        if isinstance(action, Mapping):
-            action = {key: action[key] for key in self.action_space.keys()}  # type: ignore[attr-defined]  # noqa: SIM118
-        self._episodes[-1].see(obs, info).add(action, probs, reward, terminated)
+        else:
+            self._episodes[-1].see(obs, info).add(action, probs, reward, terminated)
+            self._resets_next = self._resets_itself and (terminated or truncated)
         return obs, reward, terminated, truncated, info
 
     def logs(self) -> Logs:
         """Everything so far. A game in progress counts as cut off."""
-        return _to_logs(self._episodes, self.action_space, _own_schema(self))
+        return _to_logs(self._episodes, self.action_space, self._players, _own_schema(self))
 
 
 class VectorRecorder(gym.vector.VectorWrapper):
     """The recorder for vector envs, in any autoreset mode."""
 
-    def __init__(self, env: gym.vector.VectorEnv) -> None:
+    def __init__(self, env: gym.vector.VectorEnv, first_player: Any = None) -> None:
         super().__init__(env)
-        self._mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+        # In Gymnasium 1.1 the metadata is shared by every vector env of one class, so the env's own mode comes first.
+        mode = getattr(env.unwrapped, "autoreset_mode", env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+        self._mode, self._players = AutoresetMode(mode), _players(env.single_action_space, first_player)
         self._episodes: list[_Episode] = []
         self._open: dict[int, _Episode] = {}
 
@@ -165,7 +191,10 @@ class VectorRecorder(gym.vector.VectorWrapper):
         members = getattr(self.unwrapped, "envs", None)
         unchanged = members and members[0].observation_space == self.single_observation_space
         return _to_logs(
-            self._episodes, self.single_action_space, _own_schema(members[0]) if members and unchanged else None
+            self._episodes,
+            self.single_action_space,
+            self._players,
+            _own_schema(members[0]) if members and unchanged else None,
         )
 
     def _begin(self, index: int, obs: Any, info: Mapping[str, Any]) -> None:
@@ -174,4 +203,4 @@ class VectorRecorder(gym.vector.VectorWrapper):
 
 
 def _info_of(info: Mapping[str, Any], index: int) -> dict[str, Any]:
-    return {key: info[key][index] for key in _MASK_KEYS if key in info}
+    return {key: info[key][index] for key in MASK_KEYS if key in info and info.get(f"_{key}", {index: True})[index]}

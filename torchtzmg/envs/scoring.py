@@ -44,6 +44,8 @@ def exact_score(game: Game, profile: Profile, gamma: float, horizon: int | None 
 class _Located(Profile):
     """A table of the listed states, asked at what the players see of them."""
 
+    from_rules = True
+
     def __init__(self, game: Game, table: TableProfile) -> None:
         self.schema, self.horizon, self._game, self._table = game.schema, table.horizon, game, table
 
@@ -54,6 +56,7 @@ class _Located(Profile):
 def equilibrium_profile(game: Game, gamma: float, horizon: int | None = None) -> Profile:
     states, table = game.tabulated.table(gamma, horizon)
     listed = TableProfile(states, table.equilibrium(100 * game.tolerance))
+    listed.from_rules = True
     return listed if game.locate(states) is states else _Located(game, listed)
 
 

@@ -1,7 +1,10 @@
-"""Inference by episode."""
+"""Inference from independent scores."""
 
 import numpy as np
 from scipy.special import stdtrit
+
+_HEAVY_SHAPE, _DOMINANT_SHARE, _LARGEST_FEW = 0.35, 0.2, 3
+_LEAST_TAIL = 8  # distinct values
 
 
 def standard_error(scores: np.ndarray) -> float:
@@ -17,3 +20,19 @@ def effective_size(weights: np.ndarray) -> float:
     """Kish's: how many equally weighted episodes these are worth."""
     relative = weights / (weights.max() or 1.0)
     return float(relative.sum() ** 2 / max(relative @ relative, 1e-300))
+
+
+def heavy_tailed(values: np.ndarray) -> bool:
+    """Whether a few values hold much of the variance, and the tail looks as if larger ones are still to come.
+
+    The tail's shape is a generalised Pareto's, by probability-weighted moments. From 0.5 the variance is infinite.
+    """
+    sizes = np.sort(np.abs(values - np.median(values)))
+    sizes = sizes[sizes > 0]
+    tail = sizes[-1 - int(min(len(sizes) / 5, 3 * np.sqrt(len(sizes)))) :]
+    if len(np.unique(tail)) < _LEAST_TAIL:
+        return False
+    excess = tail[1:] - tail[0]
+    mean, weighted = excess.mean(), np.mean(excess * np.linspace(1, 0, len(excess)))
+    dominant = (sizes[-_LARGEST_FEW:] ** 2).sum() > _DOMINANT_SHARE * (sizes @ sizes)
+    return bool(dominant and 2 - mean / (mean - 2 * weighted) > _HEAVY_SHAPE)

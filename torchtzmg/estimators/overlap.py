@@ -4,13 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from torchtzmg.data.blocks import ENOUGH_EPISODES
 from torchtzmg.errors import InputError
 from torchtzmg.estimators.intervals import effective_size
 from torchtzmg.exact.tables import joint
 from torchtzmg.losses.score import Scored, step_means
-from torchtzmg.nuisances.bundle import Fitted
+from torchtzmg.nuisances.bundle import Fitted, Nuisances
 
-ENOUGH_EPISODES = 30  # below this many effective episodes, a Student interval on weighted scores is too narrow
+_ENOUGH_GROUPS = 8  # effective ones: Student's interval allows for few, but not for very few of unequal size
+_AVOIDED = 0.01  # a share of play
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ def coverage(fitted: Fitted) -> Coverage:
     total = max(flow.sum(), 1e-300)
     avoided = flow[sample.blind_spots].sum() / total
     if not sample.states_recur:
-        return Coverage(avoided, 0.0, 0.0)
+        return Coverage(max(avoided, fitted.nuisances.behaviour.unsupported(fitted.policies)), 0.0, 0.0)
     untried, error = flow * (sample.cell_counts == 0), guessing_error(fitted)
     own = (np.ptp(sample.value_range) ** 2 / 4 if error is None else error) * (untried**2).sum()
     shared = (untried * q).sum((1, 2, 3)).var() * sample.n_folds
@@ -52,7 +54,7 @@ def coverage(fitted: Fitted) -> Coverage:
 
 def coverage_problems(found: Coverage, guesses: bool) -> list[str]:
     """`guesses` says whether the estimator has a Q to fill the gaps with."""
-    if found.avoided > 0.01:
+    if found.avoided > _AVOIDED:
         return [
             f"Poor overlap: {found.avoided:.0%} of the profile's play uses moves that the logged players never make."
         ]
@@ -61,19 +63,31 @@ def coverage_problems(found: Coverage, guesses: bool) -> list[str]:
     return []
 
 
+def unexplored(nuisances: Nuisances) -> bool:
+    """Where states do not recur: whether the logged players never make some moves, which a response might."""
+    first, second = nuisances.sample.states.uniform()
+    return (
+        not nuisances.counted.states_recur and nuisances.behaviour.unsupported((first[None], second[None])) > _AVOIDED
+    )
+
+
 def weight_problems(fitted: Fitted, scored: Scored, cumulative: bool) -> tuple[float, list[str]]:
     """The effective sample size, and what is wrong with the weights."""
     sample, logs = fitted.sample, fitted.sample.logs
-    size = effective_size(logs.per_episode(scored.weights))
+    size, groups = (
+        effective_size(np.bincount(by, sample.weight * scored.weights)) for by in (sample.block, sample.unit)
+    )
     problems = []
     if not scored.weights.any():
         return 0.0, ["No overlap: every weight is 0."]
     if cumulative:
         ratio = scored.ratio
-        means, squares = step_means(logs, ratio), step_means(logs, ratio**2)
+        means, squares = step_means(logs, ratio), step_means(logs, sample.weight * ratio**2)
         # Right ratios average 1 at every step. Where they do not, the episodes that matter are missing.
         sizes = logs.n_episodes * np.minimum(means, 1) ** 2 / squares.clip(1e-300)
-        mass = np.bincount(logs.step, ratio) / means.clip(1e-300) * sample.gamma ** np.arange(len(means))
+        mass = (
+            np.bincount(logs.step, sample.weight * ratio) / means.clip(1e-300) * sample.gamma ** np.arange(len(means))
+        )
         thin = mass[(sizes < ENOUGH_EPISODES) | (np.abs(means - 1) > 0.5)].sum() / mass.sum()
         size = min(size, float(np.average(sizes, weights=mass)))
         if thin > 0.05:
@@ -82,6 +96,8 @@ def weight_problems(fitted: Fitted, scored: Scored, cumulative: bool) -> tuple[f
             )
     if size < ENOUGH_EPISODES and not problems:
         problems.append(f"Too little data: the effective sample size is {size:.1f} of {logs.n_episodes} episodes.")
+    if groups < _ENOUGH_GROUPS and not problems:
+        problems.append(f"Too little data: the logs are worth {groups:.1f} groups.")
     if scored.clipped:
         problems.append(f"{scored.clipped:.1%} of the weights were clipped, which biases the estimate.")
     return size, problems
@@ -91,7 +107,7 @@ def cut_off_problems(fitted: Fitted) -> list[str]:
     """IS has no value function to stand in for the steps after a log is cut."""
     logs, gamma = fitted.sample.logs, fitted.sample.gamma
     cut = logs.lengths[~logs.terminated]
-    if (gamma**cut).sum() / logs.n_episodes < 0.005:
+    if gamma**cut @ logs.relative_weight[~logs.terminated] / logs.n_episodes < 0.005:
         return []
     steps = f"{cut.min()}" if cut.min() == cut.max() else f"{cut.min()} to {cut.max()}"
     return [f"It covers {steps} steps only of the {len(cut)} games that were cut off, and leaves out the rest."]

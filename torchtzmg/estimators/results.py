@@ -1,7 +1,7 @@
 """Estimates with their intervals and diagnostics."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -20,8 +20,9 @@ class Estimate:
     clipped_share: float = 0.0
     reliable: bool = True
     warnings: tuple[str, ...] = ()
-    scores: np.ndarray = field(default_factory=lambda: np.zeros(0), repr=False)  # per episode
+    scores: np.ndarray = field(default_factory=lambda: np.zeros(0), repr=False)  # per episode, group or block
     least_margin: float = field(default=0.0, repr=False)  # for events too rare to have shown up
+    episodes: float = field(default=0.0, repr=False)  # how many the logs stand for
 
     def to_json(self) -> dict[str, Any]:
         return {item.name: getattr(self, item.name) for item in fields(self) if item.repr}
@@ -73,6 +74,7 @@ class Results(Mapping[str, Item], Generic[Item]):
 
     estimates: dict[str, Item]
     notes: tuple[str, ...] = ()
+    remarks: tuple[str, ...] = ()  # what the results rest on; unlike notes, no faults
 
     def __getitem__(self, estimator: str) -> Item:
         if estimator not in self.estimates:
@@ -86,7 +88,19 @@ class Results(Mapping[str, Item], Generic[Item]):
         return len(self.estimates)
 
     def __sub__(self, other: "Results[Item]") -> "Results[Estimate]":
-        return Results({name: own - other[name] for name, own in self.items()}, self.notes)
+        return Results(
+            {name: own - other[name] for name, own in self.items()},
+            self.notes,
+            tuple(dict.fromkeys(self.remarks + other.remarks)),
+        )
+
+    def portable(self) -> "Results[Item]":
+        """Without the functions that its estimates hold, so that it can be sent to another process."""
+        plain = {}
+        for name, own in self.items():
+            functions: dict[str, Any] = {key: None for key, value in vars(own).items() if callable(value)}
+            plain[name] = replace(own, **functions)
+        return replace(self, estimates=plain)
 
     def to_json(self) -> dict[str, Any]:
         return {name: estimate.to_json() for name, estimate in self.items()}
@@ -107,14 +121,17 @@ class Results(Mapping[str, Item], Generic[Item]):
         return "\n".join(lines)
 
     def __repr__(self) -> str:
-        return "\n".join([self.table(), *self.warnings()])
+        return "\n".join([self.table(), *self.remarks, *self.warnings()])
 
 
 def pooled(parts: Sequence[Estimate]) -> Estimate:
     """One estimate from those of separate shards."""
     if len(parts) == 1:
         return parts[0]
-    scores, sizes = np.concatenate([part.scores for part in parts]), [len(part.scores) for part in parts]
+    sizes, counts = np.array([(part.episodes, len(part.scores)) for part in parts]).T
+    centre = np.average([part.scores.mean() for part in parts], weights=sizes)
+    influence = sizes / counts / (sizes.sum() / counts.sum())  # of a unit in each shard: 1 for plain episodes
+    scores = centre + np.concatenate([own * (part.scores - centre) for own, part in zip(influence, parts, strict=True)])
 
     def mean(values: Iterable[float]) -> float:
         return float(np.average(list(values), weights=sizes))

@@ -5,7 +5,7 @@ from copy import deepcopy
 
 from torchtzmg import workers
 from torchtzmg.config import Estimator, EvaluateConfig
-from torchtzmg.data.sample import sample_of
+from torchtzmg.data.preparing import sample_of
 from torchtzmg.data.shards import Shards
 from torchtzmg.estimators.results import Estimate, pooled
 from torchtzmg.estimators.value import estimate_values
@@ -25,8 +25,8 @@ def streamed_values(
     estimators: Sequence[Estimator],
     config: EvaluateConfig,
     networks: Networks,
-) -> tuple[Estimates, tuple[str, ...]]:
-    """The estimates, and notes. No piece depends on which process scores it.
+) -> tuple[Estimates, Nuisances]:
+    """The estimates, and the first piece's nuisances. No piece depends on which process scores it.
 
     Networks converge on the first piece. Each later one refines a copy for one sweep, and is scored by it.
     """
@@ -50,4 +50,4 @@ def streamed_values(
                 nuisances.load_state_dict(state)
                 found[index].append(estimates(nuisances, profile, nuisances.q.instant and nuisances.ratio.instant))
     by_profile = zip(*workers.gathered(found), strict=True)
-    return [{name: pooled([part[name] for part in own]) for name in estimators} for own in by_profile], first.notes
+    return [{name: pooled([part[name] for part in own]) for name in estimators} for own in by_profile], first

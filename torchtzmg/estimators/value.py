@@ -5,7 +5,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from torchtzmg.config import Estimator, EvaluateConfig
-from torchtzmg.estimators.intervals import half_width, standard_error
+from torchtzmg.data.sample import Sample
+from torchtzmg.estimators.intervals import half_width, heavy_tailed, standard_error
 from torchtzmg.estimators.overlap import (
     coverage,
     coverage_problems,
@@ -14,10 +15,11 @@ from torchtzmg.estimators.overlap import (
     weight_problems,
 )
 from torchtzmg.estimators.results import Estimate
-from torchtzmg.losses.score import CUMULATIVE, USES_Q, Scored, score, shrunk_estimate
+from torchtzmg.losses.score import CUMULATIVE, USES_Q, Scored, flow_balance, score, shrunk_estimate
 from torchtzmg.nuisances.bundle import Fitted
-from torchtzmg.nuisances.ratios import leaving
 
+_CONTRADICTION = 4.0  # standard errors between two estimators
+_MOST_IMBALANCE = 0.3
 _SHRINK = 2.0  # rows; only where states recur can a cell's residuals show whether the model errs
 
 
@@ -51,16 +53,14 @@ def estimate_value(
     centres = [float(judge.scores.mean())]
     if estimator == "is" and not fitted.nuisances.behaviour.is_logged and not problems:
         centres.append(float(scored("dr").scores.mean()))  # IS has nothing to correct fitted probabilities; DR has
-    guessed = found.variance if estimator != "is" else 0.0
+    if judged_by == "drl" and fitted.nuisances.behaviour.is_logged and not (problems or cut_off):
+        problems += _contradictions(fitted, judge, scored("dr"))
+    guessed = found.variance + _borrowed_variance(fitted, judge) if estimator != "is" else 0.0
     # The rule of three: n episodes cannot rule out a surprise that comes 3 times in n, however alike they look.
-    floor = float(3 * np.ptp(np.append(sample.logs.reward, 0.0)) / max(size, 3))
+    floor = float(3 * (np.ptp(np.append(sample.logs.reward, 0.0)) or abs(sample.centre)) / max(size, 3))
     margin = max(half_width(judge.scores, guessed), floor)
     low, high = float(min(centres) - margin), float(max(centres) + margin)
-    least, most = sample.value_range
-    if least == most:
-        problems.append("Every logged reward is 0, so the logs cannot say how large a rare one might be.")
-    elif high < least or low > most:
-        problems.append(f"The estimate is outside what the logged rewards allow, {least:.4g} to {most:.4g}.")
+    problems += _reward_problems(sample, low, high) + list(sample.doubts)
     error = float(np.sqrt(standard_error(judge.scores) ** 2 + guessed))
     return Estimate(
         estimate,
@@ -73,14 +73,47 @@ def estimate_value(
         tuple(problems),
         judge.scores,
         floor,
+        float(sample.logs.n_episodes if sample.logs.weight is None else sample.logs.weight.sum()),
     )
+
+
+def _reward_problems(sample: Sample, low: float, high: float) -> list[str]:
+    least, most = np.add(sample.value_range, sample.offset)
+    if least == most == 0:
+        return ["Every logged reward is 0, so the logs cannot say how large a rare one might be."]
+    if high < least or low > most:
+        return [f"The estimate is outside what the logged rewards allow, {least:.4g} to {most:.4g}."]
+    heavy = "Heavy tails: a few huge rewards decide the value, and larger ones may be missing from the logs."
+    return [heavy] * heavy_tailed(sample.logs.reward)
+
+
+def _borrowed_variance(fitted: Fitted, judge: Scored) -> float:
+    """Rows that share a next state err together, whichever units they are in."""
+    sample = fitted.sample
+    if (sample.donor < 0).all():
+        return 0.0
+    terms = sample.weight * judge.weights * fitted.residuals / sample.logs.n_episodes
+    together = np.bincount(np.where(sample.donor >= 0, sample.donor, np.arange(len(terms))), terms)
+    return max(0.0, float(together @ together - terms @ terms))
+
+
+def _contradictions(fitted: Fitted, marginal: Scored, cumulative: Scored) -> list[str]:
+    """With logged probabilities DR is right even if the observation is not the whole state. DRL then is not."""
+    gaps = cumulative.scores - marginal.scores
+    noise = max(standard_error(gaps), standard_error(marginal.scores) / 2, 1e-6 * fitted.sample.scale)
+    if abs(gaps.mean()) <= _CONTRADICTION * noise or weight_problems(fitted, cumulative, cumulative=True)[1]:
+        return []
+    return [
+        f"The estimators contradict one another: DR gives {cumulative.scores.mean():.4g}. The observations may miss "
+        "part of the state."
+    ]
 
 
 def _fitting_problems(fitted: Fitted, judge: Scored, marginal: bool, flagged: bool) -> list[str]:
     sample, nuisances = fitted.sample, fitted.nuisances
     if not nuisances.q.settled or (marginal and not nuisances.ratio.settled):
         return ["No convergence: a network was still moving when its training stopped. Raise --effort."]
-    balance = judge.weights @ leaving(sample) / sample.logs.n_episodes
-    if marginal and not flagged and abs(balance - 1) > 0.3:
+    balance = flow_balance(sample, judge.weights)
+    if marginal and not flagged and abs(balance - 1) > _MOST_IMBALANCE:
         return [f"Poor overlap: the weights account for {balance:.0%} of the profile's play, not all of it."]
     return []

@@ -11,6 +11,7 @@ from torchtzmg.losses.bilevel_loss import LOWER, UPPER, ExactCritic, Penalty, Pl
 from torchtzmg.losses.critics import q_class
 from torchtzmg.losses.feature_critic import FeatureCritic
 from torchtzmg.losses.features import Features
+from torchtzmg.losses.score import unit_scores
 from torchtzmg.losses.table_critic import TableCritic
 from torchtzmg.networks.building import pick_device
 from torchtzmg.nuisances.factories import Networks
@@ -38,8 +39,8 @@ def value_interval(sample: Sample, profile: Profile, config: EvaluateConfig, net
         else:
             noise = rng.normal(size=(len(sample.states), _ACTION_DRAWS, sample.logs.controls.shape[1]))
             play = Play(features.of_controls(profile.controls(sample.states, noise)).mean(1))
-    values, brackets = critic.noise(play, rng.choice([-1.0, 1.0], (_BOOTSTRAP_DRAWS, sample.logs.n_episodes)))
-    starts = values[sample.state[sample.logs.first_rows]]
+    values, brackets = critic.noise(play, rng.choice([-1.0, 1.0], (_BOOTSTRAP_DRAWS, sample.unit.max() + 1)))
+    starts = unit_scores(sample, values[sample.state[sample.logs.first_rows]], np.zeros(len(sample.unit)))
     sigma = float(np.quantile(brackets, 0.95)) + half_width(starts)
     low, high = (
         float(np.clip(critic.solve(play, side).objective + side * sigma, *sample.value_range))
@@ -49,12 +50,12 @@ def value_interval(sample: Sample, profile: Profile, config: EvaluateConfig, net
     if not informative:
         notes.append("Poor overlap: the interval is about as wide as the rewards allow, so the estimate says little.")
     return Estimate(
-        float(np.clip(starts.mean(), low, high)),
-        low,
-        high,
+        float(np.clip(starts.mean(), low, high)) + sample.offset,
+        low + sample.offset,
+        high + sample.offset,
         None,
         sample.logs.n_episodes,
         0.0,
-        bool(informative),
-        tuple(notes),
+        bool(informative) and not sample.doubts,
+        (*notes, *sample.doubts),
     )

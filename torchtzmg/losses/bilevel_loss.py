@@ -94,5 +94,5 @@ class ExactCritic(Critic):
     def noise(self, play: Play, multipliers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The unpenalised state values, and the penalty that noise alone gives in each bootstrap draw.
 
-        `multipliers` is `[draws, episodes]`, with mean 0 and variance 1.
+        `multipliers` is `[draws, units]`, with mean 0 and variance 1.
         """

@@ -10,6 +10,8 @@ def q_class(
     sample: Sample, config: BilevelSettings, networks: Networks, own_detection: bool = False
 ) -> tuple[str, bool]:
     """The class of q, and whether tau is a network."""
+    if sample.logs.weight is not None:
+        raise InputError("The bi-level method cannot weigh episodes. Use the default method, or logs without weights.")
     adversarial = bool(own_detection or networks.q_network or networks.ratio_network) or config.q_class == "network"
     if adversarial and config.adversary == "closed-form":
         raise InputError("A network for Q or the ratio, or your own detection function, has no closed form.")

@@ -107,7 +107,7 @@ class FeatureCritic(ExactCritic):
         values = (q * play.features).sum(1)
         target = sample.logs.reward + sample.gamma * sample.at_rows(values[None], sample.next_state)
         errors = self._tensor((q[sample.state[rows]] * self._taken.cpu().numpy()).sum(1) - target[rows])
-        draws, episode = self._tensor(multipliers.T), torch.tensor(sample.logs.episode[rows], device=self._device)
+        draws, episode = self._tensor(multipliers.T), torch.tensor(sample.unit[rows], device=self._device)
         moments = self._whiten @ self._moments(lambda block: errors[block, None] * draws[episode[block]])
         means = (errors.new_zeros(len(draws)).index_add(0, episode, errors) @ draws) / len(rows)
         return values, self._penalty(means, (moments**2).sum(0)).cpu().numpy()

@@ -15,25 +15,33 @@ import numpy as np
 
 from torchtzmg.config import Estimator
 from torchtzmg.data.logs import Logs
+from torchtzmg.data.sample import Sample, discounted_steps
 from torchtzmg.nuisances.bundle import Fitted
 from torchtzmg.nuisances.ratios import leaving
 
 USES_Q = ("dm", "dr", "drl")
 CUMULATIVE = ("is", "dr")
+_FAR = 2.0  # times the rewards' range: a centre this far from 0 is a baseline for IS and MIS too
 
 
 @dataclass(frozen=True)
 class Scored:
-    scores: np.ndarray  # per episode; their mean is the estimate
+    scores: np.ndarray  # per unit: an episode, group or block. Their mean is the estimate, in the logs' units
     weights: np.ndarray  # per row
     ratio: np.ndarray  # the weights before discounting and normalising
     clipped: float  # the share of rows
 
 
-def episode_scores(
-    logs: Logs, start_values: np.ndarray | float, weights: np.ndarray, residuals: np.ndarray
-) -> np.ndarray:
-    return start_values + logs.per_episode(weights * residuals)
+def unit_scores(sample: Sample, at_start: np.ndarray | float, terms: np.ndarray) -> np.ndarray:
+    """The weighted mean over episodes of `at_start + sum(terms)`, plus each unit's influence on it.
+
+    Where units are episodes of equal weight, that is each episode's own sum.
+    """
+    logs, units = sample.logs, sample.unit.max() + 1
+    starts, terms = logs.relative_weight * at_start, sample.weight * terms
+    estimate = (starts.sum() + terms.sum()) / logs.n_episodes
+    at_start = np.bincount(sample.unit[logs.first_rows], starts - logs.relative_weight * estimate, units)
+    return estimate + (at_start + np.bincount(sample.unit, terms)) * units / logs.n_episodes
 
 
 def running_sum(logs: Logs, values: np.ndarray) -> np.ndarray:
@@ -53,7 +61,7 @@ def cumulative_ratio(logs: Logs, step_ratio: np.ndarray, clip: float) -> np.ndar
 
 def step_means(logs: Logs, values: np.ndarray) -> np.ndarray:
     """The mean over all episodes at each step. One that is over keeps its last value."""
-    steps = logs.lengths.max()
+    steps, values = logs.lengths.max(), values if logs.weight is None else values * logs.relative_weight[logs.episode]
     finished = np.bincount(logs.lengths, values[logs.last_rows], steps + 1).cumsum()[:steps]
     return (np.bincount(logs.step, values, steps) + finished) / logs.n_episodes
 
@@ -83,24 +91,54 @@ def shrunk_estimate(fitted: Fitted, scored: Scored, most_rows: float) -> float:
         return float(scored.scores.mean())
     prior_rows = min(most_rows, shrinkage(sample.cell[sample.usable], fitted.residuals[sample.usable]))
     dropped = prior_rows / (sample.cell_counts.ravel()[sample.cell].clip(1) + prior_rows)
-    return float(scored.scores.mean() - (dropped * scored.weights) @ fitted.residuals / sample.logs.n_episodes)
+    return float(
+        scored.scores.mean() - (dropped * sample.weight * scored.weights) @ fitted.residuals / sample.logs.n_episodes
+    )
 
 
 def score(fitted: Fitted, estimator: Estimator, self_normalise: bool = False, clip: float = 1e9) -> Scored:
     sample, logs = fitted.sample, fitted.sample.logs
+    if estimator in USES_Q:
+        folds, first = sample.fold[logs.first_rows] % len(fitted.values), sample.state[logs.first_rows]
+        at_start, residuals = fitted.values[folds, first] + sample.offset, fitted.residuals
+    else:
+        far = sample.centre and abs(sample.centre) > _FAR * np.ptp(logs.reward) > 0
+        baseline = sample.centre if far or self_normalise else 0.0
+        at_start = baseline * discounted_steps(sample.gamma, logs.lengths if estimator == "is" else sample.game_length)
+        residuals = logs.reward + (sample.centre - baseline)
     if estimator in CUMULATIVE:
         ratio = cumulative_ratio(logs, fitted.step_ratio, clip)
-        means = step_means(logs, ratio).clip(1e-300) if self_normalise else 1.0
-        weights = ratio * (sample.gamma ** np.arange(logs.lengths.max()) / means)[logs.step]
-    elif estimator == "dm":
-        weights = ratio = np.zeros(len(logs))
+        weights = ratio * (sample.gamma ** np.arange(logs.lengths.max()))[logs.step]
     else:
-        weights = ratio = np.minimum(fitted.marginal_ratio, clip)
-        if self_normalise:
-            weights = ratio * logs.n_episodes / max(ratio @ leaving(sample), 1e-300)
-    if estimator in USES_Q:
-        starts = fitted.values[sample.fold[logs.first_rows] % len(fitted.values), sample.state[logs.first_rows]]
-        scores = episode_scores(logs, starts, weights, fitted.residuals)
-    else:
-        scores = episode_scores(logs, 0.0, weights, logs.reward)
-    return Scored(scores, weights, ratio, float(np.mean(ratio >= clip)))
+        weights = ratio = np.zeros(len(logs)) if estimator == "dm" else np.minimum(fitted.marginal_ratio, clip)
+    terms = weights * residuals
+    if self_normalise:
+        normalised = _normalised_by_step if estimator in CUMULATIVE else _normalised_overall
+        weights, terms, moved = normalised(sample, ratio, weights, residuals)
+        at_start = at_start + moved
+    return Scored(unit_scores(sample, at_start, terms), weights, ratio, float(np.mean(ratio >= clip)))
+
+
+Normalised = tuple[np.ndarray, np.ndarray, np.ndarray | float]  # the weights, terms per row, and a term per episode
+
+
+def _normalised_by_step(sample: Sample, ratio: np.ndarray, weights: np.ndarray, residuals: np.ndarray) -> Normalised:
+    """The terms are those of the delta method: a large weight matters only if its residual is unusual."""
+    logs = sample.logs
+    means = step_means(logs, ratio).clip(1e-300)
+    weights = weights / means[logs.step]
+    by_step = np.bincount(logs.step, sample.weight * weights * residuals) / logs.n_episodes
+    after = np.append(np.cumsum((by_step / means)[::-1])[::-1], 0.0)  # an episode that is over keeps its last ratio
+    terms = weights * residuals - ratio * (by_step / means)[logs.step]
+    return weights, terms, by_step.sum() - ratio[logs.last_rows] * after[logs.lengths]
+
+
+def _normalised_overall(sample: Sample, ratio: np.ndarray, weights: np.ndarray, residuals: np.ndarray) -> Normalised:
+    weights = weights / max(flow_balance(sample, weights), 1e-300)
+    mean = (sample.weight * weights) @ residuals / sample.logs.n_episodes
+    return weights, weights * (residuals - mean * leaving(sample)), mean
+
+
+def flow_balance(sample: Sample, weights: np.ndarray) -> float:
+    """1 for right marginal ratios."""
+    return float((sample.weight * weights) @ leaving(sample) / sample.logs.n_episodes)

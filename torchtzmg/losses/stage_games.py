@@ -46,7 +46,7 @@ class StageGames:
         to_go = np.nan_to_num(to_go).clip(-1e9 * sample.scale, 1e9 * sample.scale)
         # The floor keeps a direction at states that the current policies never reach.
         before = np.where(logs.step == 0, 1.0, np.roll(cumulative_ratio(logs, eta, 1e9), 1) + 1e-9)
-        reach = sample.gamma**logs.step * before
+        reach = sample.weight * sample.gamma**logs.step * before
         coarse, table = self._regions
         games = coarse.by_cell(reach * to_go / self._nuisances.behaviour.taken)
         return table.by_view(games / np.bincount(coarse.state, reach, len(games)).clip(1e-300)[:, None, None])
@@ -65,7 +65,7 @@ class StageGames:
             # The folds that trained on a row have already moved the mean Q toward it, so only the rest is added.
             sample, q, values = self._sample, fitted.q.mean(0, keepdims=True), fitted.values.mean(0, keepdims=True)
             residuals = bellman_residuals(sample, q, values)
-        mean = coarse.by_cell(residuals * usable) / (coarse.cell_counts + prior_rows).clip(1e-9)
+        mean = coarse.by_cell(residuals * coarse.evidence) / (coarse.cell_evidence + prior_rows).clip(1e-9)
         return table.by_view(replace(table, reward=mean).q(of_fold(fitted.policies, 0), _TOLERANCE))
 
     @cached_property

@@ -75,7 +75,7 @@ class TableCritic(ExactCritic):
             np.sqrt(np.mean(errors[rows > 1] ** 2)) if (rows > 1).any() else np.ptp(sample.value_range)
         )
         cells, which = np.unique(sample.cell, return_inverse=True)
-        sums = sparse.csr_array((errors, (which, sample.logs.episode))) @ multipliers.T
+        sums = sparse.csr_array((errors, (which, sample.unit)), (len(cells), multipliers.shape[1])) @ multipliers.T
         total, counts = sample.usable.sum(), sample.cell_counts.ravel()[cells].clip(1)
         return values, self._penalty(sums.sum(0) / total, (sums**2 / counts[:, None]).sum(0) / total)
 

@@ -1,5 +1,6 @@
 """Several networks of one shape, run as one: a member per fold, or per player."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -125,9 +126,23 @@ def predict(network: nn.Module, inputs: Tensor, members: int) -> Tensor:
 def seeded(*key: int) -> Iterator[None]:
     """Seed torch for a block, and give the caller's generators back as they were."""
     seed = int(np.random.SeedSequence([part % 2**32 for part in key]).generate_state(1)[0])
-    with torch.random.fork_rng(devices=range(torch.cuda.device_count())):
-        torch.manual_seed(seed)
+    in_use = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []  # naming any other would start it
+    with torch.random.fork_rng(devices=in_use):
+        for generator in (torch.default_generator, *(torch.cuda.default_generators[device] for device in in_use)):
+            generator.manual_seed(seed)
         yield
+
+
+@contextmanager
+def plain_torch() -> Iterator[None]:
+    """Gradients on and float32, whatever the caller has set."""
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float32)
+    try:
+        with torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):
+            yield
+    finally:
+        torch.set_default_dtype(before)
 
 
 @contextmanager
@@ -143,12 +158,17 @@ def one_thread(wanted: bool = True) -> Iterator[None]:
 
 
 def pick_device(name: str) -> torch.device:
-    if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    """Under torchrun, each process takes the GPU of its local rank."""
+    if name in ("auto", "cuda") and torch.cuda.is_available() and "LOCAL_RANK" in os.environ:
+        name = f"cuda:{int(os.environ['LOCAL_RANK']) % torch.cuda.device_count()}"
+    elif name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
     try:
-        return torch.zeros(1, device=name).device
-    except (RuntimeError, AssertionError) as error:
-        raise InputError(f"The device {name!r} is not available: {str(error).splitlines()[0]}") from None
+        return torch.zeros(1, dtype=torch.float64, device=name).device
+    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
+        raise InputError(
+            f"The device {name!r} is not available, or has no float64: {str(error).splitlines()[0]}"
+        ) from None
 
 
 def pair_head(outputs: Tensor, first: int, second: int) -> Tensor:

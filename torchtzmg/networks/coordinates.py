@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from torchtzmg.data.states import find_keys
+from torchtzmg.networks.taming import Taming
 
 MOST_CONTRASTS = 24
 NEAR = 3  # levels further apart than this are simply "far"
@@ -46,12 +47,13 @@ class Coordinates(nn.Module):
 
     def __init__(self, layout: dict[str, Any]) -> None:
         super().__init__()
-        self.layout = layout
+        self.layout, self.taming = layout, Taming(layout.get("limits"))
         for name in ("weights", "edges", "discrete", "contrasts", "shifts", "stepwise"):
             self.register_buffer(name, torch.tensor(np.array(np.asarray(layout[name]), order="C")), persistent=False)
 
     @classmethod
-    def along(cls, axes: Sequence[Axis], rows: np.ndarray) -> "Coordinates":
+    def along(cls, axes: Sequence[Axis], rows: np.ndarray, limits: np.ndarray | None = None) -> "Coordinates":
+        """The axes and the rows are of values that were tamed within the limits."""
         edges = np.full((len(axes), max([1, *(axis.n_levels - 1 for axis in axes)])), np.inf)
         for own, axis in zip(edges, axes, strict=True):
             own[: max(0, axis.n_levels - 1)] = [] if axis.edges is None else axis.edges
@@ -59,6 +61,7 @@ class Coordinates(nn.Module):
         return cls(
             {
                 "weights": np.array([axis.weights for axis in axes]).reshape(len(axes), rows.shape[1]).T,
+                "limits": limits,
                 "edges": edges,
                 "discrete": np.array([axis.n_levels > 0 for axis in axes], dtype=bool),
                 "ordered": [axis.ordered for axis in axes],
@@ -70,7 +73,7 @@ class Coordinates(nn.Module):
         )
 
     def forward(self, rows: Tensor) -> Tensor:
-        values = rows @ self.weights
+        values = self.taming(rows) @ self.weights
         return torch.where(self.discrete, torch.searchsorted(self.edges, values.T.contiguous()).T, values)
 
     def of(self, rows: np.ndarray) -> np.ndarray:

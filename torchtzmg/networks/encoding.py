@@ -8,9 +8,12 @@ from torch import Tensor, nn
 
 from torchtzmg.data.states import States
 from torchtzmg.networks.coordinates import Coordinates
+from torchtzmg.networks.taming import Taming
 
 _MOST_LEVELS = 32  # a number column with at most this many values is also given as one-hot
 _MOST_EXTRA_INPUTS = 512
+_UNLIKE_RANGES = 10  # slices of an array whose ranges differ by this factor hold different quantities
+_FLOAT32_STEP = 2e-7  # relative: a level is recognised in either float width
 
 
 class Encoder(nn.Module):
@@ -25,32 +28,34 @@ class Encoder(nn.Module):
     spread: Tensor
     level_column: Tensor
     level: Tensor
+    slack: Tensor
 
     def __init__(self, layout: dict[str, Any]) -> None:
         super().__init__()
-        self.layout = layout
+        self.layout, self.taming = layout, Taming(layout.get("limits"))
         self.image: tuple[int, ...] = tuple(layout["image"])
         self.coordinates: Coordinates = layout["coordinates"] and Coordinates(layout["coordinates"])
         for name in ("scaled", "mean", "spread", "level_column", "level"):
             dtype = torch.int64 if name in ("scaled", "level_column") else torch.float64
             self.register_buffer(name, torch.tensor(layout[name], dtype=dtype), persistent=False)
+        self.register_buffer("slack", _FLOAT32_STEP * self.level.abs() * (self.level % 1 != 0), persistent=False)
 
     @classmethod
     def fit(cls, states: States) -> "Encoder":
         """Of every column as it stands."""
-        schema, rows = states.schema, states.rows
+        schema, limits = states.schema, Taming.limits_of(states.rows)
+        rows = Taming(limits).of(states.rows)
         categorical = np.pad(schema.categorical, (0, rows.shape[1] - len(schema.features)))
         if len(schema.shape) > 1:
-            # One scale for the whole image, so that convolutions see a pattern alike everywhere.
             pixels, mean, spread = len(schema.features), rows.mean(0), rows.std(0)
-            mean[:pixels], spread[:pixels] = states.obs.mean(), states.obs.std()
-            return cls(_layout(np.arange(len(mean)), mean, spread, [], image=list(schema.shape)))
+            mean[:pixels], spread[:pixels] = _array_scales(rows[:, :pixels].reshape(-1, *schema.shape))
+            return cls(_layout(np.arange(len(mean)), mean, spread, [], image=list(schema.shape), limits=limits))
         named, room = categorical.copy(), _MOST_EXTRA_INPUTS
         for column, values in enumerate(rows.T):
             count = len(np.unique(values))
             named[column] |= 2 < count <= min(_MOST_LEVELS, room)
             room -= count * named[column]
-        return cls(_vector_layout(rows, ~categorical, named))
+        return cls(_vector_layout(rows, ~categorical, named) | {"limits": limits})
 
     @classmethod
     def through(cls, coordinates: Coordinates, rows: np.ndarray) -> "Encoder":
@@ -75,6 +80,7 @@ class Encoder(nn.Module):
         return (self.image[0] + len(self.scaled) - int(np.prod(self.image)), *self.image[1:])
 
     def forward(self, rows: Tensor) -> Tensor:
+        rows = self.taming(rows)
         if self.coordinates:
             rows = self.coordinates.with_contrasts(self.coordinates(rows))
         numbers = ((rows[:, self.scaled] - self.mean) / self.spread).float()
@@ -83,10 +89,23 @@ class Encoder(nn.Module):
             return with_extra_inputs(numbers[:, :pixels].reshape(-1, *self.image), numbers[:, pixels:])
         if not len(self.scaled) + len(self.level):
             return numbers.new_ones((rows.shape[0], 1))
-        return torch.cat([numbers, (rows[:, self.level_column] == self.level).float()], dim=1)
+        return torch.cat([numbers, ((rows[:, self.level_column] - self.level).abs() <= self.slack).float()], dim=1)
 
     def encode(self, states: States) -> Tensor:
         return self(torch.tensor(states.rows, dtype=torch.float64, device=self.mean.device))
+
+
+def _array_scales(arrays: np.ndarray) -> list[np.ndarray]:
+    """Each entry's mean and spread. An image has one scale, so that convolutions see a pattern alike everywhere.
+
+    Along an axis of unlike quantities, such as the features in a table of units, each has its own.
+    """
+    shared = [0]
+    for axis in range(1, arrays.ndim):
+        ranges = np.ptp(arrays, axis=tuple(other for other in range(arrays.ndim) if other != axis))
+        shared += [axis] * bool(ranges.max() <= _UNLIKE_RANGES * ranges.min(initial=np.inf, where=ranges > 0))
+    moments = (of(arrays, axis=tuple(shared), keepdims=True)[0] for of in (np.mean, np.std))
+    return [np.broadcast_to(own, arrays.shape[1:]).ravel() for own in moments]
 
 
 def _vector_layout(rows: np.ndarray, ordered: np.ndarray, named: np.ndarray) -> dict[str, Any]:

@@ -56,8 +56,9 @@ class Fitter:
         parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
         matrices, others = ([p for p in parameters if is_matrix(p) == wanted] for wanted in (True, False))
         groups: list[dict[str, Any]] = [{"params": matrices, "weight_decay": decay}, {"params": others}]
+        fused = all(parameter.is_contiguous() for parameter in parameters)  # that kernel ignores strides
         self._optimiser = torch.optim.AdamW(
-            groups if decay else parameters, betas=_MOMENTA, weight_decay=0.0, fused=True
+            groups if decay else parameters, betas=_MOMENTA, weight_decay=0.0, fused=fused
         )
 
     @_without_denormals()

@@ -41,7 +41,7 @@ class Anchors:
         states, points = sample.states, coordinates.of(sample.states.rows)
         unit = np.where(coordinates.layout["named"], 1.0, points.std(0).clip(1e-300))
         _, first, point = np.unique(row_keys(points) + states.mask_keys, return_index=True, return_inverse=True)
-        kept = np.isin(np.arange(len(first)), np.flatnonzero(sample.episodes_visiting(point[sample.state]) > 1))
+        kept = np.isin(np.arange(len(first)), np.flatnonzero(sample.blocks_visiting(point[sample.state]) > 1))
         kept[np.unique(states.mask_keys[first], return_index=True)[1]] = True
         rng, lone = np.random.default_rng(seed), np.flatnonzero(~kept)
         pairs = states.legal_pairs[0].size

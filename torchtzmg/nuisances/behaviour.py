@@ -19,6 +19,7 @@ _PRIOR_ROWS = np.array([0.01, 0.1, 0.3, 1, 3, 10, 30, 100, 1000])
 _FEW_STATES = 30  # counts alone serve these
 _LEAST_LEFT = 1e-3  # for untried actions, so that a learner can still move to them
 _STEPS_PER_ROOT_ROW, _STEPS, _HIDDEN = 4, (200, 1500), (48, 48)
+_NEVER, _SHORTFALL_ERRORS = 0.005, 4.0  # a fitted probability; standard errors
 _RATE, _DECAY = 0.01, 0.1
 
 
@@ -78,6 +79,16 @@ class Behaviour:
                 )
         return pair
 
+    def unsupported(self, policies: Pair) -> float:
+        """The share of the policies' play, at the logged rows, on moves that the logged players would never make."""
+        sample = self._sample
+        if not self.is_logged:
+            rare = ((policies[p] * (self._joint.sum(3 - p) < _NEVER)).sum(-1) for p in (0, 1))
+            return float(np.average(sample.at_rows(sum(rare, np.zeros(1)), sample.state), weights=sample.weight))
+        shortfall = sample.weight * (1 - sample.taken(policies) / self.taken)  # right ratios average 1
+        clear = shortfall.sum() > _SHORTFALL_ERRORS * np.linalg.norm(shortfall - shortfall.mean())
+        return float(clear * shortfall.sum() / sample.weight.sum())
+
     @cached_property
     def held_out_loss(self) -> float:
         return float(-np.log(self.taken).mean())
@@ -93,8 +104,9 @@ class Behaviour:
         if logged is None or not sample.states_recur:
             return fitted
         # One logged probability says more than many counts. Untried actions share what is left.
-        rows, total = (sample.by_cell(values).sum(2 - player) for values in (np.ones(len(logged)), logged))
-        stated, untried = total / rows.clip(1), fitted * (rows == 0)
+        # Where loggers are pooled, the harmonic mean of an action's probabilities is its overall share.
+        rows, inverses = (sample.by_cell(sample.weight * values).sum(2 - player) for values in (1.0, 1 / logged))
+        stated, untried = rows / inverses.clip(1e-300), fitted * (rows == 0)
         left = (1 - stated.sum(1, keepdims=True)).clip(_LEAST_LEFT)
         merged = stated + left * untried / untried.sum(1, keepdims=True).clip(1e-300)
         return merged / merged.sum(1, keepdims=True)
@@ -113,11 +125,11 @@ class Behaviour:
             prior = self._network_prior()
             if not sample.states_recur:
                 return prior
-        counts = np.stack([sample.by_cell(own) for own in training_weights(sample.fold, sample.n_folds)])
+        counts = np.stack([sample.by_cell(own) for own in training_weights(sample.fold, sample.n_folds, sample.weight)])
         visits = counts.sum((2, 3), keepdims=True)
         seen, guessed = sample.at_rows(counts, sample.cell), sample.at_rows(prior, sample.cell)
         visited = sample.at_rows(visits, sample.state)
-        weight = max(_PRIOR_ROWS, key=lambda w: np.log((seen + w * guessed) / (visited + w)).sum())
+        weight = max(_PRIOR_ROWS, key=lambda w: sample.weight @ np.log((seen + w * guessed) / (visited + w)))
         return (counts + weight * prior) / (visits + weight)
 
     def _network_prior(self) -> np.ndarray:
@@ -141,9 +153,11 @@ class Behaviour:
             logits = self._logits(network(take(inputs, state[rows])), take(illegal, state[rows]))
             return log_loss(logits, pair[rows]).mean()
 
-        weights = training_weights(sample.fold, sample.n_folds)
+        weights = training_weights(sample.fold, sample.n_folds, sample.weight)
         steps = self._config.steps(np.clip(_STEPS_PER_ROOT_ROW * np.sqrt(len(state)), *_STEPS))
         with seeded(self._config.seed, 2):
             network = build_network(self._factory, "behaviour_network", sample.n_folds, encoder.shape, pairs, _HIDDEN)
-            Fitter(network, self._config, _RATE, _DECAY).fit(loss, weights, steps, anneal=True, held_out=1 - weights)
+            Fitter(network, self._config, _RATE, _DECAY).fit(
+                loss, weights, steps, anneal=True, held_out=sample.weight - weights
+            )
         return encoder, network

@@ -37,6 +37,14 @@ class Nuisances:
         """The sample on the states by which moves are counted: a model's anchors, if there is a model."""
         return self.dynamics.sample if self.dynamics else self.sample
 
+    def remarks(self) -> list[str]:
+        """What a result rests on, that is no fault."""
+        sample, players = self.sample, range(self.sample.logs.schema.players)
+        fitted = " and ".join(f"prob_{p + 1}" for p in players if self.behaviour.logged[p] is None)
+        found = [f"The logging probabilities ({fitted}) were fitted, assuming that nothing unlogged drove play."]
+        in_blocks = "The games are few and long, so errors go by blocks of steps, and values start where the logs do."
+        return found * bool(fitted) + [in_blocks] * bool(sample.block.max() >= sample.logs.n_episodes)
+
     def share_out(self, visits: np.ndarray) -> np.ndarray:
         """Visits to `counted`'s states, shared among the sample's."""
         views = self.dynamics and self.dynamics.pooled.views
@@ -93,7 +101,7 @@ class Fitted:
         sample, weights, ratio = self.nuisances.counted, self.marginal_ratio, self.nuisances.ratio
         if isinstance(ratio, ModelRatio):
             return ratio.visits
-        return np.bincount(sample.state, weights, len(sample.states))[None] / sample.logs.n_episodes
+        return np.bincount(sample.state, sample.weight * weights, len(sample.states))[None] / sample.logs.n_episodes
 
 
 def bellman_residuals(sample: Sample, q: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -70,7 +70,7 @@ def fit_nuisances(
             ratio = ModelRatio(sample, dynamics, behaviour)
         else:
             ratio = NetworkRatio(sample, config, encoder, behaviour, networks.ratio_network)
-    return Nuisances(sample, behaviour, q, ratio, dynamics, encoder, model, (*notes, *behaviour.notes))
+    return Nuisances(sample, behaviour, q, ratio, dynamics, encoder, model, (*sample.notes, *notes, *behaviour.notes))
 
 
 def _chosen(

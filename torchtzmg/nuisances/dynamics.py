@@ -33,11 +33,9 @@ class Counts:
 
     @classmethod
     def of(cls, sample: Sample, chosen: np.ndarray | bool = True) -> "Counts":
-        used, size = sample.usable & chosen, sample.n_cells
-        on = used & (sample.next_state >= 0)
-        moves = sparse.csr_array(
-            (np.ones(on.sum()), (sample.cell[on], sample.next_state[on])), (size, len(sample.states))
-        )
+        used, size = sample.evidence * chosen, sample.n_cells
+        on = (used > 0) & (sample.next_state >= 0)
+        moves = sparse.csr_array((used[on], (sample.cell[on], sample.next_state[on])), (size, len(sample.states)))
         return cls(
             np.bincount(sample.cell, used, size), moves, np.bincount(sample.cell, used * sample.logs.reward, size)
         )
@@ -66,7 +64,7 @@ class Counts:
         """The tabular prior: an untried pair of actions does what the state's other rows did."""
         states, pairs = len(sample.states), sample.n_cells // len(sample.states)
         membership = sparse.kron(sparse.eye_array(states), np.ones((1, pairs)), format="csr")
-        averaging = sparse.diags_array(1 / (membership @ self.rows).clip(1)) @ membership
+        averaging = sparse.diags_array(1 / (membership @ self.rows).clip(1e-300)) @ membership
         untried = sparse.diags_array(1.0 * ((self.rows == 0) & sample.states.legal_pairs.ravel())) @ membership.T
         return Prior(untried @ (averaging @ self.transitions), untried @ (averaging @ self.reward))
 
@@ -148,4 +146,4 @@ def _held_out_errors(
     actual = np.column_stack([np.pad(probes, ((0, 1), (0, 0)))[sample.next_state[rows]], sample.logs.reward[rows]])
     counted, guessed = (np.column_stack([own.transitions @ probes, own.reward])[cell] for own in (counts, prior))
     errors = (((counted + weight * guessed) / (counts.rows[cell, None] + weight) - actual) ** 2 for weight in weights)
-    return np.array([(own[:, :-1].mean(1), own[:, -1]) for own in errors]).transpose(1, 0, 2)
+    return np.array([(own[:, :-1].mean(1), own[:, -1]) for own in errors]).transpose(1, 0, 2) * sample.evidence[rows]

@@ -54,7 +54,7 @@ class EndingHead:
         )
         pairs, rows = sample.states.legal_pairs[0].size, sample.usable.sum()
         counts = np.zeros((pairs, len(endings.reward)))
-        np.add.at(counts, (sample.cell % pairs, endings.of_row), sample.usable)
+        np.add.at(counts, (sample.cell % pairs, endings.of_row), sample.evidence)
         counts += counts.sum(0) / rows
         self._usual = inputs.tensor(counts / counts.sum(1, keepdims=True))
         narrowness = _narrowness(sample, inputs.coordinates)

@@ -7,7 +7,8 @@ from scipy import sparse
 
 from torchtzmg import workers
 from torchtzmg.config import FitConfig
-from torchtzmg.data.sample import Sample, sample_of
+from torchtzmg.data.preparing import sample_of
+from torchtzmg.data.sample import Sample
 from torchtzmg.data.shards import Shards
 from torchtzmg.data.states import States, find_keys, join_states, row_keys
 from torchtzmg.exact.tables import Views

@@ -37,7 +37,7 @@ class Endings:
             edges = edges if len(edges) < _MOST_REWARDS else valleys(reward[rows])[: _MOST_REWARDS - 1]
             level[rows] = np.searchsorted(edges, reward[rows])
         classes, of_row = np.unique(level + _MOST_REWARDS * sample.ended, return_inverse=True)
-        means = np.bincount(of_row, reward) / np.bincount(of_row)
+        means = np.bincount(of_row, sample.weight * reward) / np.bincount(of_row, sample.weight)
         remainder = reward - means[of_row]
         return cls(of_row, means, classes < _MOST_REWARDS, remainder * (np.abs(remainder) > 1e-9 * sample.scale))
 

@@ -93,7 +93,7 @@ class NetworkQ(Nuisance):
         hidden = [(config.width + 1) // 2] * 2  # gated units come in pairs
         network = build_network(factory, "q_network", sample.n_folds, encoder.shape, pairs, hidden, "gated")
         self._network, self._fitter = network, Fitter(network, config, _OWN_NETWORK_RATE if factory else _RATE, _DECAY)
-        self._weights = training_weights(sample.fold, sample.n_folds, sample.usable)
+        self._weights = training_weights(sample.fold, sample.n_folds, sample.evidence)
         self._groups = encoder.groups
         self._goes_on = sample.logs.following(sample.usable, np.array(False))
         self._unit = float(np.sqrt(np.mean(sample.basis.returns_to_go() ** 2))) or 1.0

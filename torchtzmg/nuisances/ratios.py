@@ -43,10 +43,11 @@ class ModelRatio(Nuisance):
     def _logged(self) -> np.ndarray:
         """Visits to each row's cell, per episode."""
         sample, counted = self._sample, self._dynamics.sample
-        chosen = sample.cell_counts.ravel()[sample.cell].clip(1) / sample.state_counts[sample.state].clip(1)
+        visits, anchor_visits = (own.cell_evidence.sum((1, 2))[own.state].clip(1e-100) for own in (sample, counted))
+        chosen = sample.cell_evidence.ravel()[sample.cell].clip(1e-100) / visits / sample.balance
         if (self._dynamics.prior_rows or sample is not counted) and not sample.states_recur:
             chosen = np.where(sample.recurring, chosen, self._behaviour.taken)
-        return counted.state_counts[counted.state].clip(1) * chosen / sample.logs.n_episodes
+        return anchor_visits * chosen / sample.logs.n_episodes
 
     def follow(self, policies: Pair, final: bool) -> np.ndarray:
         sample, tables = self._sample, enumerate(self._dynamics.tables)
@@ -77,7 +78,7 @@ class NetworkRatio(Nuisance):
         self._later = sample.usable & (sample.logs.step > 0)
         network = build_network(factory, "ratio_network", sample.n_folds, encoder.shape, 1, _HIDDEN)
         self._fitter = Fitter(network, config, _RATE, _DECAY)
-        self._training = training_weights(sample.fold, sample.n_folds, sample.usable)
+        self._training = training_weights(sample.fold, sample.n_folds, sample.usable * sample.weight)
 
     def follow(self, policies: Pair, final: bool) -> np.ndarray:
         sample = self._sample
@@ -102,7 +103,7 @@ class NetworkRatio(Nuisance):
             log_w = _bounded(self._fitter.network(self._inputs[self._ends[rows].flatten(1)])).view(*rows.shape, 2)
             return (later[rows] * log_w[..., 0].exp() - inflow.gather(1, rows) * log_w[..., 1]).mean()
 
-        held_out = sample.usable * (self._training == 0) if stop_early else None
+        held_out = sample.usable * sample.weight * (self._training == 0) if stop_early else None
         self._fitter.fit(loss, self._training, self._config.steps(_STEPS), pace, held_out=held_out, checks=2)
 
     def _weights(self, eta: np.ndarray) -> np.ndarray:

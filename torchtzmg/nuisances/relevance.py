@@ -81,9 +81,7 @@ class Relevance:
         fitter = Fitter(self._network, config, _RATE)
         self._inputs = torch.tensor(np.hstack(blocks), dtype=torch.float32, device=fitter.device)
         self._labels, self._n_parts = torch.tensor(labels, device=fitter.device), len(blocks)
-        half = (
-            np.random.default_rng(config.seed).permutation(sample.logs.n_episodes)[sample.logs.episode[rows]] % HALVES
-        )
+        half = np.random.default_rng(config.seed).permutation(sample.unit.max() + 1)[sample.unit[rows]] % HALVES
         fitter.fit(self._loss, training_weights(half, HALVES), steps, anneal=True)
         count = min(np.bincount(half, minlength=HALVES).min(), _HELD_OUT_ROWS)
         held_out = np.array([np.flatnonzero(half == own)[:count] for own in range(HALVES)])

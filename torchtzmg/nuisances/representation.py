@@ -27,6 +27,7 @@ from torchtzmg.data.states import row_keys
 from torchtzmg.networks.building import seeded
 from torchtzmg.networks.coordinates import Axis, Coordinates
 from torchtzmg.networks.encoding import Encoder
+from torchtzmg.networks.taming import Taming
 from torchtzmg.nuisances.outcomes import Endings
 from torchtzmg.nuisances.relevance import Relevance
 
@@ -60,7 +61,9 @@ def fits_coordinates(sample: Sample) -> bool:
 
 
 def learn_encoder(sample: Sample, config: FitConfig) -> Encoder:
-    rows, judged = sample.states.rows, np.flatnonzero(sample.usable)
+    raw, limits = sample.states.rows, Taming.limits_of(sample.states.rows)
+    rows, judged = Taming(limits).of(raw), np.flatnonzero(sample.usable)
+    sample = replace(sample, states=sample.states.like(rows, sample.states.masks))
     judged = judged[:: 1 + len(judged) // _MOST_ROWS]
     logged, fine = rows[sample.state[judged]], _axes(sample, np.random.default_rng(config.seed))
     fine = [axis if _may_be_ids(axis, logged) else replace(axis, edges=None) for axis in fine]
@@ -78,7 +81,7 @@ def learn_encoder(sample: Sample, config: FitConfig) -> Encoder:
             chosen[index] = replace(chosen[index], edges=None)
     if sample.horizon is not None and np.ptp(rows[:, -1]):
         chosen[len(fine) - 1] = replace(fine[-1], named=True)
-    return Encoder.through(Coordinates.along(_with_cheap_axes(chosen, coarse, logged), logged), rows)
+    return Encoder.through(Coordinates.along(_with_cheap_axes(chosen, coarse, logged), logged, limits), raw)
 
 
 def lossless_encoder(sample: Sample) -> Encoder:

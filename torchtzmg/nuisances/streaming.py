@@ -5,7 +5,7 @@ from copy import deepcopy
 from torchtzmg.config import FitConfig
 from torchtzmg.data.limits import MAX_CELLS
 from torchtzmg.data.logs import Logs
-from torchtzmg.data.sample import sample_of
+from torchtzmg.data.preparing import sample_of
 from torchtzmg.data.shards import BLOCK_SHARDS, Shards
 from torchtzmg.data.states import States
 from torchtzmg.nuisances.bundle import Nuisances

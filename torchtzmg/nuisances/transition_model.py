@@ -52,7 +52,7 @@ class TransitionModel:
         cell = row_keys(encoder.coordinates.of(sample.states.rows))[sample.state] + sample.cell % self._pairs
         _, cell, rows = np.unique(cell, return_inverse=True, return_counts=True)
         # Rare cells matter as much as common ones to a best response, so common ones are drawn less often.
-        self._weights = training_weights(sample.fold, sample.n_folds, sample.usable / np.sqrt(rows[cell]))
+        self._weights = training_weights(sample.fold, sample.n_folds, sample.evidence / np.sqrt(rows[cell]))
         unlogged = unlogged_states(sample, encoder.coordinates, np.random.default_rng(config.seed))
         self._unlogged_feed, self._unlogged_handicaps = inputs.of(unlogged), self._handicaps(unlogged)
         self._gated = self._fit_gated(_GATED_STEPS * len(rows) ** 0.5)
@@ -118,7 +118,7 @@ class TransitionModel:
         sample = self._sample
         folds = [np.flatnonzero(sample.usable & (sample.fold == fold)) for fold in range(sample.n_folds)]
         count = min(*map(len, folds), _CALIBRATION_ROWS // len(folds))
-        held_out = np.array([own[:count] for own in folds])
+        held_out = np.array([sample.drawn(own, count) for own in folds])
         rows = torch.tensor(held_out, device=self._device)
         blocks = [
             self._outputs(self._feed(self._cells.take(block)), self._change.of_rows(block))

@@ -45,21 +45,23 @@ class GaussianProfile(Profile):
         mean, raw = outputs.chunk(2, dim=-1)
         return 1.2 * torch.tanh(mean), 7 * torch.sigmoid(raw / 2 + 1.5) - 7
 
-    def distribution(self, obs: Any, step: Any = None) -> Pair:
-        """The mean and the standard deviation, in the logs' units."""
-        mean, log_spread = self.head(
-            predict(self.network, self.encoder.encode(self.read(obs, step=step)), 1)[0].double().cpu()
-        )
+    def before_clipping(self, states: States) -> Pair:
+        """The Gaussian's mean and standard deviation, in the logs' units. The mean may lie past a bound."""
+        mean, log_spread = self.head(predict(self.network, self.encoder.encode(states), 1)[0].double().cpu())
         return self.centre + self.reach * mean.numpy(), self.reach * log_spread.exp().numpy()
 
+    def distribution(self, obs: Any, step: Any = None) -> Pair:
+        """The mean, held within the bounds as every draw is, and the standard deviation."""
+        mean, spread = self.before_clipping(self.read(obs, step=step))
+        return mean.clip(*self.bounds), spread
+
     def controls(self, states: States, noise: np.ndarray) -> np.ndarray:
-        own = self.translate(states, "the logs")
-        mean, spread = self.distribution(own, own.step)
+        mean, spread = self.before_clipping(self.translate(states, "the logs"))
         return (mean[:, None] + spread[:, None] * noise).clip(*self.bounds)
 
     def act(self, obs: Any, legal: Any = None, step: Any = None, *, rng: Any = None) -> Any:
         """One drawn action, as an array."""
-        mean, spread = self.distribution(obs, step)
+        mean, spread = self.before_clipping(self.read(obs, step=step))
         return np.random.default_rng(rng).normal(mean[0], spread[0]).clip(*self.bounds)
 
     def at(self, states: States) -> Pair:

@@ -9,8 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from torchtzmg.data.provenance import Fingerprints
 from torchtzmg.data.schema import Pair, Schema
-from torchtzmg.data.states import States, mix_bits
+from torchtzmg.data.states import States, mix_bits, spelt_as_in
 from torchtzmg.errors import InputError
 from torchtzmg.networks.building import Factory, StackedMlp, build_network
 from torchtzmg.networks.encoding import Encoder
@@ -78,10 +79,16 @@ class PolicyModule(nn.Module):
         logits = self.network_logits(rows) + self.bias
         if not len(self.keys):
             return logits
-        described = (torch.cat([rows, legal.double()], dim=1) if self.masked else rows) + 0.0
-        keys = mix_bits(described.view(torch.int64), torch.arange(described.shape[1], device=rows.device)).sum(1)
-        nearest = torch.searchsorted(self.keys, keys).clamp(max=len(self.keys) - 1)
-        return logits + self.offsets[nearest] * (self.keys[nearest] == keys)[:, None]
+        nearest, known = look_up(self.keys, rows, legal if self.masked else None)
+        return logits + self.offsets[nearest] * known[:, None]
+
+
+def look_up(keys: Tensor, rows: Tensor, legal: Tensor | None) -> tuple[Tensor, Tensor]:
+    """Each state's place among sorted keys, and whether it is there."""
+    described = (rows if legal is None else torch.cat([rows, legal.double()], dim=1)) + 0.0
+    own = mix_bits(described.view(torch.int64), torch.arange(described.shape[1], device=rows.device)).sum(1)
+    nearest = torch.searchsorted(keys, own).clamp(max=len(keys) - 1)
+    return nearest, keys[nearest] == own
 
 
 class LearnedProfile(Profile):
@@ -103,6 +110,8 @@ class LearnedProfile(Profile):
         module = self.module
         if any(network.training for network in module.networks.values()):
             module.eval()
+        if len(module.keys) and module.masked == (states.masks is not None):
+            states = spelt_as_in(states, module.keys.cpu().numpy())
         rows, legal = np.array(states.rows, dtype=float), np.concatenate(states.legal, axis=1)
         parts = [
             module(*(torch.from_numpy(part[start : start + 8192]).to(module.bias.device) for part in (rows, legal)))
@@ -140,13 +149,16 @@ class LearnedProfile(Profile):
         usable = module.encoder and networks and len(module.encoder.scaled) and not more
         return SingleStep(module.encoder, networks) if module.encoder and usable else None
 
-    def export(self, path: str | Path) -> None:
-        """Save a `torch.export` program that runs without this package. See `policies.export`."""
+    def training_sets(self) -> list[Fingerprints]:
+        parts = (part for own in self.components for part in own)
+        return super().training_sets() or [episodes for part in parts for episodes in part.training_sets()]
+
+    def export(self, path: str | Path, overwrite: bool = False) -> None:
         from torchtzmg.policies.export import export_profile
 
         if self.components:
             raise InputError("A mixture cannot be exported. Export its components, or write its table with predict.")
-        export_profile(self.schema, self.module, self.horizon, Path(path))
+        export_profile(self.schema, self.module, self.horizon, Path(path), overwrite)
 
 
 def mixed(logits: Pair, basis: Pair) -> Pair:

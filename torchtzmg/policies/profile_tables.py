@@ -1,15 +1,31 @@
 """Profiles that list their states."""
 
+import io
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import polars as pl
 
-from torchtzmg.data.schema import NO_CHOICE, Feature, Label, Pair, Schema, as_label, category_feature, sorted_labels
+from torchtzmg.data.files import as_paths, reading
+from torchtzmg.data.provenance import joined_fingerprints
+from torchtzmg.data.schema import (
+    NO_CHOICE,
+    Feature,
+    Label,
+    Pair,
+    Schema,
+    as_label,
+    category_feature,
+    needs_exact_labels,
+    sorted_labels,
+)
 from torchtzmg.data.sheet import Sheet, refuse_first
-from torchtzmg.data.sources import open_sheet, write_frame
-from torchtzmg.data.states import States, find_keys, row_keys
+from torchtzmg.data.sources import open_sheet
+from torchtzmg.data.states import States, find_keys, row_keys, spelt_as_in
+from torchtzmg.data.writing import write_atomically, write_frame
 from torchtzmg.errors import InputError
 from torchtzmg.policies.profiles import Profile, checked, not_distributions
 
@@ -25,20 +41,56 @@ class TableProfile(Profile):
             self._keys = states.keys()
 
     def at(self, states: States) -> Pair:
-        rows = find_keys(states.keys() if self.needs_masks else row_keys(states.rows), self._keys)
+        listed = spelt_as_in(states if self.needs_masks else replace(states, masks=None), self._keys)
+        rows = find_keys(listed.keys(), self._keys)
         if (rows < 0).any():
             raise InputError(f"The profile table has no row for the state {states.describe(int(np.argmin(rows)))}.")
         return checked((self.policies[0][rows], self.policies[1][rows]), states)
 
     def save(self, path: str | Path, overwrite: bool = False) -> None:
-        write_frame(self.table(self.states), path, overwrite)
+        save_table(traced(self.table(self.states), self), path, overwrite)
+
+    def export(self, path: str | Path, overwrite: bool = False) -> None:
+        from torchtzmg.policies.export import Listed, export_profile
+
+        module = Listed(self._keys, np.hstack(self.policies), self.needs_masks)
+        export_profile(self.schema, module, self.horizon, Path(path), overwrite)
+
+
+def traced(table: pl.DataFrame, profile: Profile) -> pl.DataFrame:
+    """The frame, which now remembers the episodes that trained the profile."""
+    if sets := profile.training_sets():
+        vars(table)["trained_on"] = joined_fingerprints(sets)
+    return table
+
+
+def save_table(table: pl.DataFrame, path: str | Path, overwrite: bool) -> None:
+    """The training episodes' keys go in a file beside it, so that the table holds nothing but the profile."""
+    write_frame(table, path, overwrite)
+    beside, buffer = _trace_of(Path(path).expanduser()), io.BytesIO()
+    beside.unlink(missing_ok=True)
+    if trained_on := vars(table).get("trained_on"):
+        np.savez(buffer, **trained_on)
+        write_atomically(beside, buffer.getvalue())
+
+
+def _trace_of(path: Path) -> Path:
+    return path.with_name(f".{path.name}.trained-on.npz")
+
+
+def _trained_on(source: Any) -> Mapping[str, np.ndarray] | None:
+    for beside in filter(Path.is_file, (_trace_of(path) for path in as_paths(source) if path.name)):
+        with reading(beside), np.load(beside, allow_pickle=False) as arrays:
+            return dict(arrays)
+    return vars(source).get("trained_on") if isinstance(source, pl.DataFrame) else None
 
 
 def load_profile_table(source: Any, columns: Mapping[str, str] | None = None) -> TableProfile:
     sheet = open_sheet(source, columns)
     with sheet.locating():
         names = [name for name in sheet.frame.columns if name.startswith("obs_")]
-        features = tuple(Feature(name) if sheet.is_numbers(name) else category_feature(sheet, name) for name in names)
+        numeric = {name for name in names if sheet.is_numbers(name) and not needs_exact_labels(sheet, name)}
+        features = tuple(Feature(name) if name in numeric else category_feature(sheet, name) for name in names)
         (first_labels, first), (second_labels, second) = _policy(sheet, "p1_"), _policy(sheet, "p2_")
         if not first_labels:
             raise InputError(f"{sheet.source} is not a profile table: it has no p1_<action> columns.")
@@ -52,7 +104,9 @@ def load_profile_table(source: Any, columns: Mapping[str, str] | None = None) ->
         both = np.hstack([first, second])
         clash = np.abs(both - both[kept][same_as]).max(1) > 1e-5
         refuse_first(clash, "p1_*", "this state has an earlier row with other probabilities. Keep one.")
-        return TableProfile(states[kept], (first[kept], second[kept]))
+    profile = TableProfile(states[kept], (first[kept], second[kept]))
+    profile.trained_on = _trained_on(source)
+    return profile
 
 
 def _policy(sheet: Sheet, prefix: str) -> tuple[tuple[Label, ...], np.ndarray]:

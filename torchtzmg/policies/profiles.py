@@ -1,25 +1,34 @@
 """Profiles: a policy for each player, and how they are asked for probabilities."""
 
 import inspect
+import os
 from abc import ABC, abstractmethod
 from bisect import bisect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from torchtzmg.data.arrays import mask_lists
+from torchtzmg.data.provenance import Fingerprints
 from torchtzmg.data.queries import read_states
 from torchtzmg.data.schema import Label, Pair, Schema
 from torchtzmg.data.sheet import Sheet
-from torchtzmg.data.sources import mask_lists
 from torchtzmg.data.states import States
 from torchtzmg.errors import InputError
 
 _MOST_ANSWERS = 20_000
 ROUNDING = 0.005  # per action: what writing probabilities with two decimals can lose
+
+
+@cache
+def _process_rng(process: int) -> np.random.Generator:
+    """Kept apart from the profiles, so that copies of one, forked or pickled, do not all draw alike."""
+    return np.random.default_rng()
 
 
 def sample_rows(probs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -37,7 +46,8 @@ class Profile(ABC):
     gamma: float | None = None
     horizon: int | None = None
     needs_masks: bool = False
-    trained_on: Mapping[str, np.ndarray] | None = None  # which episodes, for a profile from a run
+    trained_on: Fingerprints | None = None  # which episodes, for a profile from a run
+    from_rules: bool = False  # whether it is known to owe nothing to any logs
     answers: dict[Any, list[list[float]]] | None = None  # what `act` has worked out, if the policies cannot change
 
     @abstractmethod
@@ -61,7 +71,7 @@ class Profile(ABC):
 
     def act(self, obs: Any, legal: Any = None, step: Any = None, *, rng: Any = None) -> tuple[Label, Label]:
         """Draw both players' actions at one observation. `rng` is a NumPy generator or a seed."""
-        rng = self._own_rng if rng is None else np.random.default_rng(rng)
+        rng = _process_rng(os.getpid()) if rng is None else np.random.default_rng(rng)
         first, second = self._cumulative(obs, legal, step)
         return self.schema.actions[0][bisect(first, rng.random())], self.schema.actions[1][bisect(second, rng.random())]
 
@@ -84,9 +94,17 @@ class Profile(ABC):
             self.answers[key] = found
         return found
 
-    @cached_property
-    def _own_rng(self) -> np.random.Generator:
-        return np.random.default_rng()
+    def training_sets(self) -> list[Fingerprints]:
+        """The episodes that are known to have trained it, or its parts."""
+        return [] if self.trained_on is None else [self.trained_on]
+
+    @property
+    def origin_known(self) -> bool:
+        return self.from_rules or self.trained_on is not None
+
+    def export(self, path: str | Path, overwrite: bool = False) -> None:
+        """Save a `torch.export` program that runs without this package. See `policies.export`."""
+        raise InputError("Only a trained network or a table can be exported. Write this profile's table with predict.")
 
     def controls(self, states: States, noise: np.ndarray) -> np.ndarray:
         """Continuous actions, `[S, draws, controls]`, made from standard normal noise of that shape."""
@@ -161,6 +179,8 @@ def checked(policies: Pair, states: States) -> Pair:
 
 
 class UniformProfile(Profile):
+    from_rules = True
+
     def __init__(self, schema: Schema) -> None:
         self.schema = schema
 
@@ -184,7 +204,10 @@ class CallableProfile(Profile):
     def at(self, states: States) -> Pair:
         if callable(self._policy):
             answer = _call(self._policy, states, states.legal)
-            answer = [answer] if self.schema.players == 1 and not isinstance(answer, tuple) else answer
+            if self.schema.players == 1 and not isinstance(answer, tuple):
+                answer = [answer]
+            elif np.ndim(answer[0]) == 1 and not isinstance(answer, tuple) and self._follows_rows(states):
+                answer = ()
         else:
             answer = [_call(policy, states, legal) for policy, legal in zip(self._policy, states.legal, strict=False)]
         if len(answer) not in (2, self.schema.players):
@@ -192,6 +215,11 @@ class CallableProfile(Profile):
         first = self._as_probabilities(answer[0], states, 0)
         second = self._as_probabilities(answer[1], states, 1) if len(answer) == 2 else states.uniform()[1]
         return checked((first, second), states)
+
+    def _follows_rows(self, states: States) -> bool:
+        """Two rows may be the players' or two observations'. A batch of three tells which."""
+        three = states[np.zeros(3, dtype=int)]
+        return callable(self._policy) and len(_call(self._policy, three, three.legal)) == 3
 
     def controls(self, states: States, noise: np.ndarray) -> np.ndarray:
         """With continuous actions the function returns the actions themselves. It may draw them at random."""
@@ -239,6 +267,13 @@ class BlendedProfile(Profile):
         if any(not np.isclose(sum(weight for weight, _ in own), 1) for own in self._parts):
             raise InputError("Each player's weights must sum to 1.")
 
+    def training_sets(self) -> list[Fingerprints]:
+        return [episodes for own in self._parts for _, part in own for episodes in part.training_sets()]
+
+    @property
+    def origin_known(self) -> bool:
+        return all(part.origin_known for own in self._parts for _, part in own)
+
     def at(self, states: States) -> Pair:
         first, second = (
             np.sum([w * part.on(states)[p] for w, part in own], axis=0) for p, own in enumerate(self._parts)
@@ -254,7 +289,9 @@ class EpisodeMixture(Profile):
         self.gamma, self.horizon = members[0].gamma, members[0].horizon
 
     def draw(self, rng: Any = None) -> Profile:
-        return self.members[int(np.random.default_rng(rng).integers(len(self.members)))]
+        member = self.members[int(np.random.default_rng(rng).integers(len(self.members)))]
+        member.trained_on = self.trained_on
+        return member
 
     def read(self, obs: Any, legal: Any = None, step: Any = None) -> States:
         raise InputError(

@@ -31,11 +31,13 @@ class SingleStep:
         self._coordinates = layout["coordinates"] and {
             key: np.asarray(value) for key, value in layout["coordinates"].items()
         }
-        self._split = len(biases[0][-1])
+        taming = encoder.coordinates.taming if encoder.coordinates else encoder.taming
+        self._fences = taming.limits[2:4].cpu().numpy() if taming.active else np.array([-1e300, 1e300])
+        self._slack, self._split = encoder.slack.cpu().numpy(), len(biases[0][-1])
 
     def cumulative(self, obs: np.ndarray) -> list[list[float]] | None:
-        """Each player's cumulative probabilities, or None where the observation is not finite."""
-        if not -1e300 < sum(obs.tolist()) < 1e300:
+        """Each player's cumulative probabilities, or None where the observation is not finite or needs taming."""
+        if not ((self._fences[0] <= obs) & (obs <= self._fences[1])).all():
             return None
         if self._coordinates:
             own = self._coordinates
@@ -47,7 +49,7 @@ class SingleStep:
             )
         hidden = (obs[self._scaled] - self._mean).dot(self._numbers) + self._bias
         if len(self._level):
-            hidden += (obs[self._level_column] == self._level).dot(self._levels)
+            hidden += (abs(obs[self._level_column] - self._level) <= self._slack).dot(self._levels)
         for weight, bias in self._later:
             hidden = np.maximum(hidden, 0.0).dot(weight) + bias
         logits, found = hidden.tolist(), []

@@ -11,7 +11,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from torchtzmg.data.sources import write_atomically
+from torchtzmg.data.writing import write_atomically
 from torchtzmg.errors import InputError
 
 _REFERENCE = "$tensor"

@@ -12,7 +12,10 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 
 
 class Board:
-    """One event file per run. A resumed run writes it anew from the checkpoint's history, so no step appears twice."""
+    """A resumed run adds a file that purges every step and repeats the checkpoint's history.
+
+    Earlier files stay: a server that is reading one stops updating if it disappears.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._files = folder, ExitStack()
@@ -24,8 +27,6 @@ class Board:
         self._files.close()
 
     def begin(self, history: Sequence[Mapping[str, float]]) -> None:
-        for stale in self._folder.glob("events.out.tfevents.*.torchtzmg"):
-            stale.unlink()
         path = self._folder / f"events.out.tfevents.{time.time_ns()}.torchtzmg"
         self._records = RecordWriter(self._files.enter_context(path.open("wb")))
         self._write(file_version="brain.Event:2")

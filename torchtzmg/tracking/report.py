@@ -5,6 +5,7 @@ from importlib import resources
 from typing import Any
 
 from jinja2 import Environment
+from markupsafe import escape
 from matplotlib.figure import Figure
 
 from torchtzmg.envs.soccer import Soccer
@@ -21,6 +22,11 @@ def render_report(
     encoded = {key: base64.b64encode(picture).decode() for key, picture in pictures.items()}
     page = Environment(autoescape=True).from_string((resources.files(__package__) / "report.html").read_text("utf-8"))
     return page.render(name=name, record=record, results=results, last=results["history"][-1], pictures=encoded)
+
+
+def is_report(page: bytes, name: str = "") -> bool:
+    """Whether we wrote the page, about a run of that name if one is given."""
+    return f"{'<title>' * bool(name)}{escape(name)}: torchtzmg run</title>".encode() in page
 
 
 def _curves(history: list[dict[str, float]]) -> bytes:

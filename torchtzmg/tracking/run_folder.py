@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 from filelock import FileLock, Timeout
 
-from torchtzmg.data.sources import write_atomically
+from torchtzmg.data.writing import write_atomically
 from torchtzmg.errors import InputError
 from torchtzmg.networks.building import Factory
 from torchtzmg.policies.profiles import Profile
 from torchtzmg.tracking.archive import read_archive, write_archive
-from torchtzmg.tracking.stored_profiles import from_format_1, restore_profile
+from torchtzmg.tracking.stored_profiles import finished_profile, from_format_1
 
 FORMAT_VERSION = 2
 _FREE_TO_CHANGE = ("device",)
@@ -52,11 +52,16 @@ class RunFolder:
             else:
                 self._check_unchanged(json.loads(json.dumps(record)))
                 self._migrate(record)
+                for left_over in self.path.glob(".*.partial"):  # by a process that was killed while writing
+                    left_over.unlink()
             yield
         except InputError:
             if fresh and not self.checkpoint.exists():  # a corrected command should find the name free
-                for entry in [*self.path.glob("events.out.tfevents.*"), self.path / "run.json", self.path / ".lock"]:
+                for entry in [*self.path.glob("events.out.tfevents.*"), self.path / "run.json"]:
                     entry.unlink(missing_ok=True)
+                lock.release()  # Windows cannot remove a file that is open
+                with suppress(OSError):
+                    (self.path / ".lock").unlink()
                 if created and not any(self.path.iterdir()):
                     self.path.rmdir()
             raise
@@ -122,17 +127,16 @@ class RunFolder:
     def save_profile(self, stored: dict[str, Any], trained_on: Mapping[str, np.ndarray]) -> None:
         write_archive(self.weights, {"profile": stored, "trained_on": dict(trained_on)})
 
-    def load_profile(self, policy_network: Factory | None = None) -> Profile:
+    def stored_profile(self) -> dict[str, Any]:
+        """In today's format."""
         version = self.record()["format_version"]
         if not self.weights.exists():
             raise InputError(f"{self.path} has not finished training. Repeat its train command with --resume.")
         content = read_archive(self.weights)
-        profile = restore_profile(
-            from_format_1(content["profile"]) if version == 1 else content["profile"], policy_network
-        )
-        profile.trained_on = {name: keys.numpy() for name, keys in content["trained_on"].items()}
-        profile.answers = {}
-        return profile
+        return content | {"profile": from_format_1(content["profile"])} if version == 1 else content
+
+    def load_profile(self, policy_network: Factory | None = None) -> Profile:
+        return finished_profile(self.stored_profile(), policy_network)
 
 
 def unused_folder(stem: str) -> Path:

@@ -7,7 +7,7 @@ from torch import nn
 from torchtzmg.data.schema import Schema
 from torchtzmg.data.states import States
 from torchtzmg.errors import InputError
-from torchtzmg.networks.building import Factory, Members, seeded
+from torchtzmg.networks.building import Factory, Members, plain_torch, seeded
 from torchtzmg.networks.encoding import Encoder
 from torchtzmg.policies.gaussian import GaussianProfile
 from torchtzmg.policies.learned import LearnedProfile, PolicyModule
@@ -54,8 +54,15 @@ def store_profile(profile: Profile, logged: States | None = None) -> dict[str, A
 def restore_profile(stored: dict[str, Any], policy_network: Factory | None) -> Profile:
     if policy_network is not None and not _is_custom(stored):
         raise InputError("This profile has no network of your own, so it has no use for policy_network. Leave it out.")
-    with seeded(0):  # building networks draws weights
+    with plain_torch(), seeded(0):  # building networks draws weights
         return _restore(stored, policy_network)
+
+
+def finished_profile(content: dict[str, Any], policy_network: Factory | None) -> Profile:
+    """From a run's archive."""
+    profile = restore_profile(content["profile"], policy_network)
+    profile.trained_on, profile.answers = {name: keys.numpy() for name, keys in content["trained_on"].items()}, {}
+    return profile
 
 
 def from_format_1(stored: dict[str, Any]) -> dict[str, Any]:

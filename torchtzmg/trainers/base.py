@@ -19,7 +19,7 @@ class Trainer(ABC):
     def __init__(self, sample: Sample, config: TrainConfig) -> None:
         self.sample, self.config = sample, config
         self.rounds, self.round = config.rounds or self.usual_rounds, 0
-        self.warnings: list[str] = []
+        self.warnings = [*sample.notes, *sample.doubts]
 
     def step(self) -> Metrics:
         with seeded(self.config.seed, 100, self.round):

@@ -76,7 +76,7 @@ class TabularPlugIn(Baseline):
         table = counts.table(self.sample, counts.state_average(self.sample))
         policies = table.equilibrium(1e-7)
         self._store(policies)
-        return {"value/plug_in": table.value(policies)}
+        return {"value/plug_in": table.value(policies) + self.sample.offset}
 
 
 class PessimisticValueIteration(Baseline):
@@ -94,7 +94,7 @@ class PessimisticValueIteration(Baseline):
             biased = replace(table, reward=table.reward + (2 * player - 1) * penalty)
             values = biased.fixed_point(lambda q: solve_matrix_games(q.clip(least, most), table.legal).value, 1e-4)
             policies.append(solve_matrix_games(biased.backup(values).clip(least, most), table.legal)[1 + player])
-            metrics[f"value/{name}"] = float(table.start @ values)
+            metrics[f"value/{name}"] = float(table.start @ values) + sample.offset
         self._store((policies[0], policies[1]))
         return metrics
 
@@ -111,15 +111,17 @@ class MinimaxQ(Baseline):
 
     def _step(self) -> Metrics:
         sample = self.sample
-        block = np.random.default_rng([self.config.seed, self.round]).integers(self._blocks, size=len(sample.cell))
+        rng = np.random.default_rng([self.config.seed, self.round])
+        block = rng.integers(self._blocks, size=len(sample.cell))
+        replayed = rng.random(len(block)) * sample.evidence.max() < sample.evidence
         rate = 0.01 ** (self.round / self.rounds)  # from 1 down to 0.01, as Littman decays it
         for index in range(self._blocks):
-            chosen = sample.usable & (block == index)
+            chosen = replayed & (block == index)
             targets = sample.logs.reward + self._next_values(solve_matrix_games(self._q, sample.states.legal).value)
             self._q = minimax_q_update(self._q, sample.cell[chosen], targets[chosen], rate)
         solved = solve_matrix_games(self._q, sample.states.legal)
         self._store((solved.row, solved.column))
-        return {"value/q": float(solved.value @ sample.start)}
+        return {"value/q": float(solved.value @ sample.start) + sample.offset}
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"q": self._q}
@@ -147,7 +149,7 @@ class FittedMinimaxQ(Baseline):
         self._q.regress(np.tile(targets, (sample.n_folds, 1)), self.pace)
         values, policies = self._solved()
         self._store(policies)
-        return {"value/q": float(values @ sample.start)}
+        return {"value/q": float(values @ sample.start) + sample.offset}
 
     def _solved(self) -> tuple[np.ndarray, Pair]:
         """With an entropy weight of `caution` times the range of a typical stage game, over 20."""

@@ -128,7 +128,8 @@ class DiscreteBilevel(Bilevel):
         behaviour = (
             self._nuisances.behaviour if self._nuisances else Behaviour(sample, config, networks.behaviour_network)
         )
-        self._clone, self.warnings = behaviour.clone, behaviour.notes
+        self._clone = behaviour.clone
+        self.warnings += behaviour.notes
         encoder = self._nuisances.encoder if self._nuisances else None
         self._class = policy_class(self.sample, config, config.policy_class, networks.policy_network, (), encoder)
         self._rivals = [log_policy(policy) for policy in self._clone[::-1]]
@@ -146,7 +147,7 @@ class DiscreteBilevel(Bilevel):
             duel = seated(logits[player], self._rivals[player], player)
             policies = self._class.policies(duel)
             solved = self._critics[player % len(self._critics)].solve(Play.discrete(policies), side)
-            q, metrics[f"value/{name}"] = solved.q.reshape(self.sample.shape), solved.objective
+            q, metrics[f"value/{name}"] = solved.q.reshape(self.sample.shape), solved.objective + self.sample.offset
             least, most = self.sample.value_range
             if self._nuisances is None and not least <= solved.objective <= most:
                 # The policy has left what the features can value, so q points nowhere. Fall back toward the logs.
@@ -232,7 +233,7 @@ class ContinuousBilevel(Bilevel):
         half = torch.randn(len(sample.states), _ACTION_DRAWS // 2, self._logged.shape[1]).double()
         # Draws with exactly the policy's mean and spread, so that only q moves it.
         noise = (torch.cat([half, -half], dim=1) / (half**2).mean(1, keepdim=True).sqrt()).numpy()
-        mean, spread = self._policy.distribution(sample.states, sample.states.step)
+        mean, spread = self._policy.before_clipping(sample.states)
         drawn = mean[:, None] + spread[:, None] * noise
         features = self._features.of_controls(drawn.clip(*self._policy.bounds))
         solved = self._critics[0].solve(Play(features.mean(1)), LOWER)
@@ -244,7 +245,11 @@ class ContinuousBilevel(Bilevel):
         moved = (weights * drawn).sum(1)
         self._fit(np.arange(len(mean)), moved, (weights * (drawn - moved[:, None]) ** 2).sum(1), 80)
         change = float(np.mean(np.abs(moved - mean) / self._policy.reach))
-        return {"value/lower": solved.objective, "policy/spread": float(spread.mean()), "policy/change": change}
+        return {
+            "value/lower": solved.objective + sample.offset,
+            "policy/spread": float(spread.mean()),
+            "policy/change": change,
+        }
 
     def _fit(
         self, states: np.ndarray, mean: np.ndarray, variance: np.ndarray, steps: int, anneal: bool = False

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from torchtzmg.config import TrainConfig
 from torchtzmg.data.logs import join_logs
-from torchtzmg.data.sample import sample_of
+from torchtzmg.data.preparing import sample_of
 from torchtzmg.data.shards import Shards
 from torchtzmg.errors import InputError
 from torchtzmg.losses.bilevel_loss import Detection

@@ -20,6 +20,7 @@ from torchtzmg.trainers.base import Metrics, Trainer
 
 _CLONING_STEPS, _FITTING_STEPS, _FINAL_STEPS = 100, 30, 600
 _MIRROR_STEPS, _LAGGING_MIRROR_STEPS = 30, 5  # the second while Q is a network, which needs time to follow
+_LEAST_PACE = 0.25  # the policy networks must keep up with their targets to the end
 _SEARCH_ROUNDS = 5  # for each pair of components
 
 
@@ -40,7 +41,7 @@ class MinimaxTrainer(Trainer):
         )
         self._clone = self._class.uniform() if components else nuisances.behaviour.clone
         self._mirror_steps = _MIRROR_STEPS if nuisances.q.instant else _LAGGING_MIRROR_STEPS
-        self.warnings = list(nuisances.notes)
+        self.warnings = [*nuisances.notes, *self.sample.doubts]
 
     @property
     def profile(self) -> LearnedProfile:
@@ -65,7 +66,7 @@ class MinimaxTrainer(Trainer):
             moved = mirror_steps(games, logits, priors, self._class.legal, kl_weight, self._mirror_steps)
             target = self._class.blended(logits, moved, self._games.trust(self.round))[player]
             steps = _FINAL_STEPS if last else _FITTING_STEPS
-            self._class.fit(player, target, visits, steps=steps, pace=max(self.pace, 0.25), anneal=last)
+            self._class.fit(player, target, visits, steps=steps, pace=max(self.pace, _LEAST_PACE), anneal=last)
 
     def _metrics(self, fitted: Fitted) -> Metrics:
         """Of the policies that this round began with."""
@@ -75,7 +76,7 @@ class MinimaxTrainer(Trainer):
         flow = sample.at_rows(fitted.values, sample.state) - sample.gamma * sample.at_rows(
             fitted.values, sample.next_state
         )
-        imbalance = drl.weights @ flow / sample.logs.n_episodes - fitted.values.mean(0) @ sample.start
+        imbalance = (sample.weight * drl.weights) @ flow / sample.logs.n_episodes - fitted.values.mean(0) @ sample.start
         metrics = {
             "value/drl": estimate,
             "value/drl_low": estimate - margin,
@@ -83,7 +84,7 @@ class MinimaxTrainer(Trainer):
             "held_out_loss/q": np.mean(fitted.residuals[sample.usable] ** 2),
             "held_out_loss/ratio": abs(imbalance),
             "held_out_loss/behaviour": self._nuisances.behaviour.held_out_loss,
-            "overlap/effective_sample_size": effective_size(sample.logs.per_episode(drl.weights)),
+            "overlap/effective_sample_size": effective_size(np.bincount(sample.block, sample.weight * drl.weights)),
         }
         if dynamics:
             metrics["held_out_loss/model"] = dynamics.held_out_loss

@@ -1,0 +1,80 @@
+"""Quick tests of whether one thing in the logs depends on another, without a model."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from torchtzmg.data.states import row_keys
+
+_ROWS_PER_NEIGHBOURHOOD, _MOST_NEIGHBOURHOODS = 200, 256
+_ROWS_PER_STATE = 4  # with fewer, states are too thin to compare rows within them
+_BACKFITS = 10
+_MOST_AXES = 16  # wider observations are projected onto this many
+_SLACK = 0.5  # how much further than the nearest a neighbour may be: exact search is slow on many axes
+
+
+def codes(*columns: np.ndarray) -> np.ndarray:
+    """Each row's number among the distinct rows, from 0. Those of one column keep its order."""
+    return np.unique(columns[0] if len(columns) == 1 else row_keys(np.column_stack(columns)), return_inverse=True)[1]
+
+
+def means_by(values: np.ndarray, labels: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+    """For each row, the mean of the rows with its label."""
+    totals = np.bincount(labels, values if weights is None else weights * values)
+    return (totals / np.bincount(labels, weights).clip(1e-300))[labels]
+
+
+def residuals(values: np.ndarray, factors: Sequence[np.ndarray], weights: np.ndarray | None = None) -> np.ndarray:
+    """What a sum of one effect for each factor leaves."""
+    for labels in list(factors) * (_BACKFITS if len(factors) > 1 else 1):
+        values = values - means_by(values, labels, weights)
+    return values
+
+
+def explained(values: np.ndarray, labels: np.ndarray) -> float:
+    """The share of the variance that the labels account for, less what as many random ones would."""
+    left, spare = residuals(values, [labels]), len(values) - labels.max() - 1
+    return float(1 - left @ left / spare / values.var(ddof=1)) if spare > 0 and np.ptp(values) else float(spare <= 0)
+
+
+def depends(
+    values: np.ndarray, given: Sequence[np.ndarray], on: Sequence[np.ndarray], errors: float, share: float
+) -> bool:
+    """Whether any labelling in `on` adds to the `given` factors: by so many errors and that share of variance."""
+    left = residuals(values, given)
+    found = (_clustering(left, labels) for labels in on)
+    return bool(np.ptp(values)) and any(z > errors and variance > share * values.var() for z, variance in found)
+
+
+def _clustering(left: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
+    """How alike residuals with one label are: in standard errors, and as the variance that they share."""
+    rows, total, squares, fourths = (np.bincount(labels, left**power) for power in (0, 1, 2, 4))
+    products, pairs = total**2 - squares, (rows - 1).clip(1)
+    errors = (products / pairs).sum() / np.sqrt(2 * ((squares**2 - fourths).clip(0) / pairs**2).sum() + 1e-300)
+    return float(errors), float((products / pairs).sum() / len(left))
+
+
+def nearest(points: np.ndarray, among: np.ndarray, count: int = 1) -> np.ndarray:
+    """`[points, count]`: the nearest rows of `among`."""
+    from scipy.spatial import KDTree
+
+    return KDTree(among).query(points, list(range(1, count + 1)), eps=_SLACK)[1]
+
+
+def comparable(obs: np.ndarray) -> np.ndarray:
+    """Points whose distances make sense: each column by its ranks, which no wild value stretches."""
+    if obs.shape[1] > _MOST_AXES:
+        standardised = (obs - obs.mean(0)) / obs.std(0).clip(1e-300)
+        obs = standardised @ np.random.default_rng(0).normal(size=(obs.shape[1], _MOST_AXES))
+    ranks = np.column_stack([np.zeros(len(obs)), *map(codes, obs.T)])
+    return ranks / ranks.std(0).clip(1e-300)
+
+
+def neighbourhoods(obs: np.ndarray) -> tuple[np.ndarray, bool]:
+    """A label for each row that is equal for like observations, and whether those are all equal."""
+    state = codes(row_keys(obs))
+    if (state.max() + 1) * _ROWS_PER_STATE <= len(obs):
+        return state, True
+    points, count = comparable(obs), int(np.clip(len(obs) // _ROWS_PER_NEIGHBOURHOOD, 1, _MOST_NEIGHBOURHOODS))
+    centres = points[np.random.default_rng(0).choice(len(obs), count, replace=False)]
+    return codes(nearest(points, centres)[:, 0]), False

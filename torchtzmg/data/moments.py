@@ -1,0 +1,43 @@
+"""Dates, times and durations as seconds, so that a later one is a larger number and not a new category."""
+
+import polars as pl
+
+from torchtzmg.errors import RowError
+
+_CLOCKS = ("", " %H:%M", " %H:%M:%S%.f", " %I:%M %p", " %I:%M:%S %p")
+_YEAR_FIRST = [f"%Y{mark}%m{mark}%d{clock}" for mark in "-/" for clock in _CLOCKS]
+_YEAR_FIRST += [f"%Y-%m-%d{gap}%H:%M{rest}" for gap in "t " for rest in ("", ":%S%.f", ":%S%.f%#z")]
+_YEAR_FIRST += [f"%d.%m.%Y{clock}" for clock in _CLOCKS]  # with points, the day always leads
+
+
+def seconds(column: pl.Series) -> pl.Series:
+    """Of a temporal column: since 1970, since midnight, or its length."""
+    if column.dtype == pl.Time:
+        return column.cast(pl.Int64) / 1e9
+    return (column.dt.total_microseconds() if column.dtype == pl.Duration else column.dt.epoch("us")) / 1e6
+
+
+def parsed_seconds(text: pl.Series) -> pl.Series:
+    """Of text in lower case; null where a cell is no date or time."""
+    if text.str.contains(r"^\d{1,3}:[0-5]\d(:[0-5]\d(\.\d+)?)?$").all():
+        parts = text.str.split(":").cast(pl.List(pl.Float64))
+        hours, minutes, rest = (parts.list.get(index, null_on_oob=True) for index in range(3))
+        return 3600 * hours + 60 * minutes + rest.fill_null(0)
+    if not text.str.contains(r"^\d{1,2}/\d{1,2}/\d{4}").any():
+        dated = text.str.contains(r"^\d+[-/.]\d+[-/.]\d").any()
+        return _by_formats(text, _YEAR_FIRST) if dated else text.cast(pl.Float64, strict=False)
+    day_first, month_first = (
+        _by_formats(text, [f"{order}/%Y{clock}" for clock in _CLOCKS]) for order in ("%d/%m", "%m/%d")
+    )
+    if day_first.null_count() == month_first.null_count() and (differ := day_first != month_first).any():
+        row = differ.arg_true()[0]
+        raise RowError(row, text.name, f"{text[row]!r} could have the day or the month first. Write it as 2024-01-31.")
+    return min(day_first, month_first, key=pl.Series.null_count)
+
+
+def _by_formats(text: pl.Series, formats: list[str]) -> pl.Series:
+    found = pl.Series(text.name, dtype=pl.Float64).clear(len(text))
+    for each in formats:
+        if found.null_count() > text.null_count():
+            found = found.fill_null(seconds(text.str.to_datetime(each, strict=False)))
+    return found

@@ -1,0 +1,84 @@
+"""From logs to a sample."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from torchtzmg.config import FitConfig
+from torchtzmg.data.blocks import blocks
+from torchtzmg.data.cut_offs import completed, refuse_hidden_clock
+from torchtzmg.data.drift import balanced
+from torchtzmg.data.limits import MAX_CELLS, check_limit
+from torchtzmg.data.logs import Logs
+from torchtzmg.data.sample import Sample, discounted_steps
+from torchtzmg.data.states import States
+from torchtzmg.errors import InputError
+
+
+def make_sample(logs: Logs, gamma: float, horizon: int | None = None, folds: int = 5, seed: int = 0) -> Sample:
+    if not 0 <= gamma <= 1:
+        raise InputError(f"The discount gamma must be between 0 and 1, not {gamma}.")
+    if horizon is not None:
+        if horizon < 1:
+            raise InputError(f"The horizon must be at least 1, not {horizon}.")
+        logs = logs.select(np.ones(logs.n_episodes, dtype=bool), horizon)
+        if not logs.terminated.any():
+            raise InputError(
+                f"No episode reaches the horizon of {horizon}; the longest has {logs.lengths.max()} steps."
+            )
+    if gamma == 1 and not logs.terminated.any():
+        raise InputError(
+            "A discount of 1 needs games that end, and these are all cut off. Lower gamma, or give a horizon."
+        )
+    block, copies = blocks(logs, gamma, horizon, folds)
+    unit, what = (block, "episodes") if logs.group is None else (logs.group_index[logs.episode], "groups")
+    if folds > unit.max() + 1:
+        raise InputError(f"{folds} folds need at least {folds} {what}, but the logs have {unit.max() + 1}.")
+    open_ended = ~logs.terminated & ~np.isnan(logs.last_obs).any(1)
+    masks = None
+    if logs.legal and logs.last_legal:
+        open_ended &= logs.last_legal[0].any(1) & logs.last_legal[1].any(1)
+        first, second = (
+            np.vstack([now, last[open_ended]]) for now, last in zip(logs.legal, logs.last_legal, strict=True)
+        )
+        masks = first, second
+    step = None if horizon is None else np.concatenate([logs.step, logs.lengths[open_ended]])
+    states, which = States(logs.schema, np.vstack([logs.obs, logs.last_obs[open_ended]]), masks, step).distinct()
+    cells = len(states) * int(np.prod(logs.schema.n_actions))
+    check_limit(cells, MAX_CELLS, "states times pairs of actions", "Work in smaller pieces with --shard-rows.")
+    state, last_state = which[: len(logs)], np.full(logs.n_episodes, -1)
+    last_state[open_ended] = which[len(logs) :]
+    ended = logs.following(np.zeros(len(logs), dtype=bool), logs.terminated)
+    fold = (np.random.default_rng(seed).permutation(unit.max() + 1) % folds)[unit]
+    following, no_donor = logs.following(state, last_state), np.full(len(logs), -1)
+    by_row = state, following, ended, fold, block, unit, no_donor, np.ones(len(logs))
+    notes = (f"{copies:,} episodes are copies of others, and add no evidence.",) * bool(copies)
+    sample = Sample(logs, gamma, horizon, folds, states, *by_row, notes=notes, doubts=logs.doubts)
+    if horizon is None:
+        refuse_hidden_clock(sample)
+    return completed(sample, seed)
+
+
+def sample_of(logs: Logs, config: FitConfig, reference: Sample | None = None) -> Sample:
+    """As learners and estimators take it: centred, and balanced against drift."""
+    if config.gamma is None:
+        raise TypeError("The discount must be settled before a sample is made.")
+    sample = replace(make_sample(logs, config.gamma, config.horizon, config.folds, config.seed), reference=reference)
+    return balanced(_centred(sample), config.behaviour != "fitted")
+
+
+def _centred(sample: Sample) -> Sample:
+    """Where every game lasts equally long, a constant in the rewards means nothing, so their median is taken out.
+
+    Otherwise a model that ends such a game by mistake, even rarely, would take that constant for a gain or a loss.
+    """
+    logs, gamma = sample.logs, sample.gamma
+    ended = logs.lengths[logs.terminated]
+    steps = sample.horizon or (logs.lengths.max() if logs.terminated.all() else np.inf)
+    centre = float(np.quantile(logs.reward, 0.5, method="lower")) if (ended == steps).all() else 0.0
+    centre, steps = (sample.reference.centre, sample.reference.game_length) if sample.reference else (centre, steps)
+    if not centre:
+        return sample
+    # A game that ends early, as one in a later shard might, forgoes the constant for the steps that were left.
+    paid_for = np.where(sample.ended, discounted_steps(gamma, steps - logs.step), 1.0)
+    return replace(sample, logs=replace(logs, reward=logs.reward - centre * paid_for), centre=centre, game_length=steps)
