@@ -95,11 +95,19 @@ def test_a_missing_action_is_no_action_unless_declared(marker):
         ["02/01/2024", "13/01/2024"],
         ["1/2/2024 0:00", "1/13/2024 12:00 AM"],
         ["02.01.2024", "13.01.2024"],
+        ["2 Jan 2024", "January 13, 2024"],
     ],
 )
 def test_dates_are_seconds(values):
     logs = tz.load_logs(one_step(obs_when=values, action_1=[0, 1], reward=[0, 1]))
     assert logs.obs[:, 0].tolist() == [1704153600, 1704153600 + 11 * 86400]
+
+
+@pytest.mark.parametrize(
+    "values", [["1,200.00", "-0.50"], ["1.200,00", "-0,50"], ["1 200,0", "-0,5"], ["$1,200.00", "-$0.50"], ["120000%", "-50 %"]]
+)
+def test_formatted_numbers_are_not_categories(values):
+    assert tz.load_logs(one_step(obs_x=values, action_1=[0, 1], reward=[0, 1])).obs[:, 0].tolist() == [1200, -0.5]
 
 
 def test_a_date_that_reads_two_ways():

@@ -5,9 +5,10 @@ import polars as pl
 from torchtzmg.errors import RowError
 
 _CLOCKS = ("", " %H:%M", " %H:%M:%S%.f", " %I:%M %p", " %I:%M:%S %p")
-_YEAR_FIRST = [f"%Y{mark}%m{mark}%d{clock}" for mark in "-/" for clock in _CLOCKS]
-_YEAR_FIRST += [f"%Y-%m-%d{gap}%H:%M{rest}" for gap in "t " for rest in ("", ":%S%.f", ":%S%.f%#z")]
-_YEAR_FIRST += [f"%d.%m.%Y{clock}" for clock in _CLOCKS]  # with points, the day always leads
+_UNAMBIGUOUS = [f"%Y{mark}%m{mark}%d{clock}" for mark in "-/" for clock in _CLOCKS]
+_UNAMBIGUOUS += [f"%Y-%m-%d{gap}%H:%M{rest}" for gap in "t " for rest in ("", ":%S%.f", ":%S%.f%#z")]
+_UNAMBIGUOUS += [f"%d.%m.%Y{clock}" for clock in _CLOCKS]  # with points, the day always leads
+_UNAMBIGUOUS += [f"{day}{clock}" for day in ("%d %B %Y", "%d-%B-%Y", "%B %d, %Y", "%B %d %Y") for clock in _CLOCKS]
 
 
 def seconds(column: pl.Series) -> pl.Series:
@@ -24,8 +25,8 @@ def parsed_seconds(text: pl.Series) -> pl.Series:
         hours, minutes, rest = (parts.list.get(index, null_on_oob=True) for index in range(3))
         return 3600 * hours + 60 * minutes + rest.fill_null(0)
     if not text.str.contains(r"^\d{1,2}/\d{1,2}/\d{4}").any():
-        dated = text.str.contains(r"^\d+[-/.]\d+[-/.]\d").any()
-        return _by_formats(text, _YEAR_FIRST) if dated else text.cast(pl.Float64, strict=False)
+        dated = text.str.contains(r"^\d+[-/.]\d+[-/.]\d|[a-z].*[ -]\d{4}").any()
+        return _by_formats(text, _UNAMBIGUOUS) if dated else text.cast(pl.Float64, strict=False)
     day_first, month_first = (
         _by_formats(text, [f"{order}/%Y{clock}" for clock in _CLOCKS]) for order in ("%d/%m", "%m/%d")
     )

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import polars as pl
@@ -23,7 +24,7 @@ NO_CHOICE: tuple[Label, ...] = (0,)  # the actions of an absent second player
 
 def as_label(value: Any) -> Label:
     """Whole numbers, however written, as ints; anything else as text."""
-    text = str(value).strip()
+    text = normalize("NFC", str(value)).strip()
     whole = re.fullmatch(r"(0|-?[1-9]\d{0,17})(?:[.,]0+)?", text)
     return int(whole[1]) if whole else text
 
@@ -135,7 +136,7 @@ def grid_names(shape: Sequence[int]) -> list[str]:
 
 
 def label_codes(labels: pl.Series, known: Sequence[Label], column: str, what: str, strict: bool = True) -> np.ndarray:
-    codes = labels.cast(pl.Enum([str(label) for label in known]), strict=False).to_physical()
+    codes = labels.cast(pl.Enum([normalize("NFC", str(label)) for label in known]), strict=False).to_physical()
     if strict:
         shown = ", ".join(map(str, known[:12])) + (", ..." if len(known) > 12 else "")
         refuse_first(codes.is_null(), column, f"{{}} is an unknown {what}. Known: {shown}.", labels)

@@ -45,6 +45,16 @@ def refuse_first(bad: np.ndarray | pl.Series, column: str, problem: str, values:
         raise RowError(row, column, problem)
 
 
+def _ungrouped(text: pl.Series) -> pl.Series:
+    """Without thousands separators, where some cell shows beyond doubt which mark that is."""
+    for mark, decimal in ((",", r"\."), (r"\.", ","), (r"[\s']", "[.,]")):
+        grouped = rf"^[+-]?[1-9]\d{{0,2}}({mark}\d{{3}})+"
+        shown = text.str.contains(rf"{grouped}({decimal}\d+|{mark}\d{{3}})$").any()
+        if shown and text.filter(text.str.contains(mark)).str.contains(rf"{grouped}({decimal}\d+)?$").all():
+            return text.str.replace_all(mark, "")
+    return text
+
+
 def _unpacked(column: pl.Series) -> list[pl.Series]:
     """An observation or action that holds an array in each cell as `name_0`, `name_1`, ...; likewise a record."""
     if not column.dtype.is_nested() or not column.name.startswith(("obs", "next_obs", "action_1")):
@@ -148,7 +158,7 @@ class Sheet:
             raise RowError(0, name, "holds lists where single values are expected.")
         column = seconds(column) if column.dtype == pl.Duration else column
         column = column.fill_nan(None) if column.dtype.is_float() else column
-        return column.cast(pl.String).str.strip_chars().replace("", None)
+        return column.cast(pl.String).str.normalize("NFC").str.strip_chars().replace("", None)
 
     def labels(self, name: str, required: bool = True) -> pl.Series:
         """Text in which 1.0 and 1 are the same label."""
@@ -197,8 +207,10 @@ class Sheet:
             if parsed.null_count() == column.null_count():
                 return parsed
         text = self.text(name).str.to_lowercase().replace(_FLAGS).str.replace("\N{MINUS SIGN}", "-")
+        percent = text.str.ends_with("%").fill_null(False)
+        text = _ungrouped(text.str.replace(r"^(-?)\p{Sc}\s?|\s?[%\p{Sc}]$", "$1"))
         self._refuse_unclear_marks(name, text)
-        parsed = text.str.replace(",", ".").cast(pl.Float64, strict=False)
+        parsed = text.str.replace(",", ".").cast(pl.Float64, strict=False) / (1 + 99 * percent.cast(pl.Int64))
         return parsed_seconds(text) if name.startswith(("obs_", "next_obs_")) and parsed.is_null().all() else parsed
 
     def _refuse_unclear_marks(self, name: str, text: pl.Series) -> None:

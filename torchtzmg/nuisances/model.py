@@ -101,7 +101,7 @@ def fit_dynamics(
     coarse, distance = placed(sample) if model else (sample, np.zeros(1))
     more, rows = Counts.by_fold(coarse, False), np.zeros(2)
     for shard in (later[index] for index in workers.my_share(len(later))) if later else ():
-        own = sample_of(shard, config)
+        own = sample_of(shard, config, sample)
         moved, gap = placed(own)
         near = np.append(gap <= distance.max(), True)
         inside = near[own.state] & near[own.next_state]
