@@ -17,7 +17,7 @@ CACHE = Path(__file__).parent / "cache"
 
 @dataclass(frozen=True, kw_only=True)
 class Trials:
-    first_seed: int = 2000
+    first_seed: int = 4000
     """Defaults were tuned on seeds below this."""
     jobs: int = 2
     """Trials run through joblib, one thread each, so its Ray and Dask back ends apply too."""

@@ -1,6 +1,5 @@
 """Errors and coverage of `evaluate` and `exploit`, for soccer's target profile on logs of the logging profile."""
 
-import time
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,13 +18,12 @@ class Evaluation(Trials):
     exploit_trials: tuple[int, int] = (20, 10)
     """At 1,000 and at 4,000 games."""
 
-    def trials(self, estimate: Any, games: int, count: int) -> tuple[list[Any], float]:
-        def trial(seed: int) -> tuple[dict[str, Any], float]:
-            logs, began = tz.collect("soccer", games, self.soccer("logging"), seed=seed), time.perf_counter()
-            return estimate(logs, self.soccer("target"), gamma=0.9, seed=seed).to_json(), time.perf_counter() - began
+    def trials(self, estimate: Any, games: int, count: int) -> list[Any]:
+        def trial(seed: int) -> dict[str, Any]:
+            logs = tz.collect("soccer", games, self.soccer("logging"), seed=seed)
+            return estimate(logs, self.soccer("target"), gamma=0.9, seed=seed).to_json()
 
-        found, seconds = zip(*self.each(trial, self.seeds(count)), strict=True)
-        return list(found), float(np.mean(seconds))
+        return self.each(trial, self.seeds(count))
 
     def run(self) -> None:
         truth = tz.score("soccer", self.soccer("target"))
@@ -42,20 +40,19 @@ class Evaluation(Trials):
             "Marked unreliable",
             "Missed, unmarked",
             "Mean width",
-            "Seconds",
         )
         for games in (250, 1000, 4000) if self.value_trials else ():
-            found, seconds = self.trials(tz.evaluate, games, self.value_trials)
+            found = self.trials(tz.evaluate, games, self.value_trials)
             for name in ESTIMATORS:
                 error, *rest = summary([each[name] for each in found], truth.value)
-                row(games, name, f"{error:.4f}", f"{error * games**0.5 / bound:.2f}", *rest, f"{seconds:.1f}")
-        header("Games", "RMSE", "Covered", "Marked unreliable", "Missed, unmarked", "Mean width", "Widest", "Seconds")
+                row(games, name, f"{error:.4f}", f"{error * games**0.5 / bound:.2f}", *rest)
+        header("Games", "RMSE", "Covered", "Marked unreliable", "Missed, unmarked", "Mean width", "Widest")
         for games, count in zip((1000, 4000), self.exploit_trials, strict=True):
             if count:
-                found, seconds = self.trials(tz.exploitability, games, count)
+                found = self.trials(tz.exploitability, games, count)
                 error, *rest = summary([each["drl"] for each in found], truth.exploitability)
                 widest = max(each["drl"]["high"] - each["drl"]["low"] for each in found)
-                row(games, f"{error:.4f}", *rest, f"{widest:.3f}", f"{seconds:.1f}")
+                row(games, f"{error:.4f}", *rest, f"{widest:.3f}")
 
 
 def summary(found: list[dict[str, Any]], truth: float) -> tuple[float, str, int, int, str]:

@@ -104,7 +104,8 @@ def test_dates_are_seconds(values):
 
 
 @pytest.mark.parametrize(
-    "values", [["1,200.00", "-0.50"], ["1.200,00", "-0,50"], ["1 200,0", "-0,5"], ["$1,200.00", "-$0.50"], ["120000%", "-50 %"]]
+    "values",
+    [["1,200.00", "-0.50"], ["1.200,00", "-0,50"], ["1 200,0", "-0,5"], ["$1,200.00", "-$0.50"], ["120000%", "-50 %"]],
 )
 def test_formatted_numbers_are_not_categories(values):
     assert tz.load_logs(one_step(obs_x=values, action_1=[0, 1], reward=[0, 1])).obs[:, 0].tolist() == [1200, -0.5]

@@ -20,6 +20,8 @@ def frame_from_arrays(arrays: Mapping[Any, Any]) -> pl.DataFrame:
             columns[name] = pl.Series([None if row is None else json.dumps(np.asarray(row).tolist()) for row in values])
             continue
         array = values.to_numpy(dtype=object, na_value=None) if _is_pandas_object(values) else np.asarray(values)
+        if array.dtype.kind in "mM":
+            array = array.astype(f"{array.dtype.kind}8[us]")  # polars lacks some of NumPy's units
         if array.ndim == 1:
             columns[name] = _from_objects(array) if array.dtype == object else pl.Series(array)
         elif "legal" in name.lower() and array.ndim == 2:
@@ -40,7 +42,7 @@ def _from_objects(array: np.ndarray) -> pl.Series:
 
 
 def _is_pandas_object(values: Any) -> bool:
-    return hasattr(values, "iloc") and not (isinstance(values.dtype, np.dtype) and values.dtype.kind in "biuf")
+    return hasattr(values, "iloc") and not (isinstance(values.dtype, np.dtype) and values.dtype.kind in "biufm")
 
 
 def _is_mask(values: Any) -> bool:

@@ -10,6 +10,7 @@ from torchtzmg.errors import InputError
 
 Ends = Literal["terminated", "truncated"]
 GROUP, WEIGHT = "episode_group", "episode_weight"
+_SCIENTIFIC = r"^\d([.,]\d+)?[eE]\+\d\d$"  # how spreadsheets save long numbers
 _COPY_EVIDENCE = 10.0  # nats: how unlikely it must be that games of one id in two files are alike by chance
 
 
@@ -19,7 +20,7 @@ def identifiers(sheet: Sheet, column: str) -> pl.Series:
         ids = ids.str.normalize("NFKC")
         missing = ids.str.contains(MISSING) & (ids != "NA")  # which may be a region, or initials
         refuse_first(missing, column, "{} marks a missing value. Every row needs one.", ids)
-        rounded = ids.str.contains(r"^\d([.,]\d+)?[eE]\+\d\d$")
+        rounded = sheet.column(column).abs() >= 2**53 if dtype.is_float() else ids.str.contains(_SCIENTIFIC)
         refuse_first(rounded, column, "{} has been rounded, which merges ids. Save the column as text.", ids)
     return ids
 

@@ -11,6 +11,7 @@ from scipy.cluster.vq import vq
 
 from torchtzmg.config import Estimator
 from torchtzmg.data.sample import Sample, sum_to_go
+from torchtzmg.data.schema import Pair
 from torchtzmg.exact.tables import Table, Views, state_values
 from torchtzmg.losses.score import CUMULATIVE, USES_Q, cumulative_ratio, shrinkage
 from torchtzmg.nuisances.bundle import Fitted, Nuisances, bellman_residuals
@@ -21,6 +22,8 @@ _MOST_REGIONS = 512
 _TOLERANCE, _MOST_GAMMA = 1e-6, 0.999  # counted moves may circle for ever
 _CLEAR_SIGNAL = 0.3  # the ratio of spread to signal at which the spread is taken at face value
 _EXTRA_SHRINKAGE = 4.0  # a max-min seeks out the noisiest cells, which an average noise level understates
+_PESSIMISM, _SLIGHT = 2.5, 0.2  # in standard deviations over the folds; a spread, relative to the largest value
+_ROUGH = 1e-4  # a tolerance
 _SHARED_SPREAD, _LEAST_CAUTION = 0.3, 0.35
 
 
@@ -87,12 +90,27 @@ class StageGames:
         return sample, replace(Counts.of(sample).table(sample), gamma=min(sample.gamma, _MOST_GAMMA), views=views)
 
 
+def pessimism(fitted: Fitted, duel: Pair, player: int, caution: float) -> np.ndarray:
+    """What to add to the stage games for a player who takes each untried move to be worse than the folds' mean says.
+
+    `duel` holds that player's policy and a rival's who makes the most of this. The other policy network would not: it
+    is being careful too, so it keeps away from the very states where a best response would go.
+    """
+    dynamics = fitted.nuisances.dynamics
+    if dynamics is None or not caution:
+        return np.zeros(1)
+    model, spread = dynamics.pooled, fitted.backups.std(0)
+    # Small disagreements are left to the KL term: as penalties they would break ties that the game really has.
+    spread *= (dynamics.sample.cell_counts == 0) * spread / (spread + _SLIGHT * np.abs(fitted.values).max() + 1e-300)
+    feared = replace(model, reward=model.reward + (2 * player - 1) * caution * _PESSIMISM * spread)
+    expected = model.q(of_fold(fitted.policies, 0), _ROUGH)
+    return model.by_view(feared.q(duel, _ROUGH).clip(*fitted.sample.value_range) - expected)
+
+
 def kl_weights(fitted: Fitted) -> np.ndarray:
     """The weight of each state's KL term. It follows how far the folds disagree about which moves are better."""
-    sample, dynamics, q = fitted.sample, fitted.nuisances.dynamics, fitted.q
-    if dynamics:
-        values = dynamics.pooled.by_state(fitted.values.mean(0))
-        q = np.stack([table.by_view(table.backup(values)) for table in dynamics.tables])
+    sample, dynamics = fitted.sample, fitted.nuisances.dynamics
+    q = np.stack([dynamics.pooled.by_view(own) for own in fitted.backups]) if dynamics else fitted.q
     uniform = sample.states.uniform()
     relative = q - state_values(q, uniform)[..., None, None]
     spread, signal = (np.sqrt(state_values(square, uniform)) for square in (relative.var(0), relative.mean(0) ** 2))

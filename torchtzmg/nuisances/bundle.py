@@ -84,6 +84,15 @@ class Fitted:
         return state_values(self.q, self.policies)
 
     @cached_property
+    def backups(self) -> np.ndarray:
+        """Each fold's model applied to the folds' mean values, so that they differ in one step only."""
+        dynamics = self.nuisances.dynamics
+        if dynamics is None:
+            raise TypeError("Backups need a model or tables.")
+        values = dynamics.pooled.by_state(self.values.mean(0))
+        return np.stack([table.backup(values) for table in dynamics.tables])
+
+    @cached_property
     def residuals(self) -> np.ndarray:
         return bellman_residuals(self.sample, self.q, self.values)
 

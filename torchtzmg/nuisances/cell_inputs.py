@@ -1,6 +1,7 @@
 """What the transition model is fed for a cell: the encoded state, both actions, and how amounts compare."""
 
 from collections.abc import Callable
+from functools import partial
 from itertools import combinations
 
 import numpy as np
@@ -15,6 +16,7 @@ from torchtzmg.networks.encoding import Encoder, with_extra_inputs
 from torchtzmg.networks.fitting import take
 
 Feed = Callable[[Tensor], Tensor]  # from indices `[members, batch]` to a network's inputs
+_MOST_STORED = 4_000_000  # inputs: up to this many are worked out once, not at every step
 _MOST_NAMES = 5  # a few numbered actions are usually names; more may be amounts, such as bids
 
 
@@ -44,7 +46,10 @@ class CellInputs:
                 extra += [gaps < 0, gaps == 0, gaps > 0]
             return with_extra_inputs(take(encoded, state), torch.cat(extra, 1)).unflatten(0, cells.shape)
 
-        return feed
+        count = states.legal_pairs.size
+        if not 0 < count * (encoded[:1].numel() + sum(self._n_actions)) <= _MOST_STORED:
+            return feed
+        return partial(take, feed(torch.arange(count, device=self._device)))
 
 
 def _are_amounts(labels: tuple[Label, ...]) -> bool:

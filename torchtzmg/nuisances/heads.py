@@ -63,7 +63,9 @@ class EndingHead:
 
     def among_changes(self, outputs: Tensor, change_logits: Tensor) -> Tensor:
         """With the endings and the changes in one softmax, so that a move off the edge of the logs suggests an end."""
-        return outputs + self._goes_on * change_logits.mT.logsumexp(1)[..., None]
+        by_change = change_logits.mT
+        total = by_change[:, 0] - by_change.log_softmax(1)[:, 0]  # logsumexp, whose exp is slow where it underflows
+        return outputs + self._goes_on * total[..., None]
 
     def loss(self, outputs: Tensor, rows: Tensor, unlogged_cells: Tensor) -> Tensor:
         """Of the outputs for the rows, followed by those for the unlogged cells."""

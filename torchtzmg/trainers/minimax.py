@@ -8,11 +8,12 @@ from scipy.special import entr
 from torchtzmg.config import TrainConfig
 from torchtzmg.data.schema import Pair
 from torchtzmg.estimators.intervals import effective_size, half_width
+from torchtzmg.exact.tables import seated
 from torchtzmg.losses.mirror import log_policy, mirror_steps
 from torchtzmg.losses.mixture_search import MixtureSearch, corners_and_centre
 from torchtzmg.losses.policy_class import Components, policy_class
 from torchtzmg.losses.score import score
-from torchtzmg.losses.stage_games import StageGames, kl_weights
+from torchtzmg.losses.stage_games import StageGames, kl_weights, pessimism
 from torchtzmg.networks.building import Factory
 from torchtzmg.nuisances.bundle import Fitted, Nuisances
 from torchtzmg.policies.learned import LearnedProfile
@@ -21,6 +22,7 @@ from torchtzmg.trainers.base import Metrics, Trainer
 _CLONING_STEPS, _FITTING_STEPS, _FINAL_STEPS = 100, 30, 600
 _MIRROR_STEPS, _LAGGING_MIRROR_STEPS = 30, 5  # the second while Q is a network, which needs time to follow
 _LEAST_PACE = 0.25  # the policy networks must keep up with their targets to the end
+_EXACT_ROUNDS = 24  # with a model's Q, solved exactly each round, its errors outweigh what more would gain
 _SEARCH_ROUNDS = 5  # for each pair of components
 
 
@@ -40,7 +42,10 @@ class MinimaxTrainer(Trainer):
             self.sample, config, config.policy_class, policy_network, components, nuisances.encoder
         )
         self._clone = self._class.uniform() if components else nuisances.behaviour.clone
+        self._rivals = [log_policy(policy) for policy in self._clone[::-1]]  # as each player fears the other
         self._mirror_steps = _MIRROR_STEPS if nuisances.q.instant else _LAGGING_MIRROR_STEPS
+        exact = nuisances.source == "model" and nuisances.q.instant and config.estimator in ("dm", "drl")
+        self.rounds = config.rounds or (_EXACT_ROUNDS if exact else self.rounds)
         self.warnings = [*nuisances.notes, *self.sample.doubts]
 
     @property
@@ -58,15 +63,21 @@ class MinimaxTrainer(Trainer):
 
     def _improve(self, fitted: Fitted) -> None:
         """Player 1 takes mirror steps on the score's gradient and is fitted to the result. Then player 2 answers."""
-        caution = self.config.caution * kl_weights(fitted)
-        games, priors, kl_weight = self._class.regularised(self._games(fitted), self._clone, caution)
-        visits, last = self._nuisances.share_out(fitted.visits.mean(0)), self.round + 1 == self.rounds
+        games, caution = self._games(fitted), self.config.caution
+        kl_weight, visits = caution * kl_weights(fitted), self._nuisances.share_out(fitted.visits.mean(0))
+        last = self.round + 1 == self.rounds
+        wariness = caution * (self._nuisances.dynamics is not None and self.config.estimator in ("dm", "drl"))
         for player in (0, 1):
             logits = self._class.logits()
-            moved = mirror_steps(games, logits, priors, self._class.legal, kl_weight, self._mirror_steps)
-            target = self._class.blended(logits, moved, self._games.trust(self.round))[player]
-            steps = _FINAL_STEPS if last else _FITTING_STEPS
-            self._class.fit(player, target, visits, steps=steps, pace=max(self.pace, _LEAST_PACE), anneal=last)
+            duel = seated(logits[player], self._rivals[player], player)
+            feared = games + pessimism(fitted, self._class.policies(duel), player, wariness)
+            own_games, priors, weight = self._class.regularised(feared, self._clone, kl_weight)
+            # The opponent starts halfway to the feared rival: else moves that it never makes are slow to come.
+            start = self._class.blended(logits, duel, 0.5) if wariness else logits
+            moved = mirror_steps(own_games, start, priors, self._class.legal, weight, self._mirror_steps)
+            target = self._class.blended(logits, moved, self._games.trust(self.round))
+            self._rivals[player], steps = target[1 - player], _FINAL_STEPS if last else _FITTING_STEPS
+            self._class.fit(player, target[player], visits, steps=steps, pace=max(self.pace, _LEAST_PACE), anneal=last)
 
     def _metrics(self, fitted: Fitted) -> Metrics:
         """Of the policies that this round began with."""
@@ -94,6 +105,13 @@ class MinimaxTrainer(Trainer):
 
     def _parts(self) -> dict[str, Any]:
         return {"policies": self._class, "nuisances": self._nuisances}
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | ({"rivals": self._rivals} if self._nuisances.dynamics else {})
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._rivals = [np.asarray(rival) for rival in state.get("rivals", self._rivals)]
 
 
 class MixtureTrainer(MinimaxTrainer):
