@@ -55,6 +55,12 @@ def _group() -> Any:
     from torch import distributed
 
     if not distributed.is_initialized():
-        distributed.init_process_group("gloo", timeout=_LONGEST_WAIT)
+        results = os.dup(1)
+        os.dup2(2, 1)  # some releases of gloo announce themselves on stdout, which is for results
+        try:
+            distributed.init_process_group("gloo", timeout=_LONGEST_WAIT)
+        finally:
+            os.dup2(results, 1)
+            os.close(results)
         atexit.register(distributed.destroy_process_group)
     return distributed

@@ -43,7 +43,10 @@ def test_tensorboard_shows_everything(soccer_run):
     expected = {"value/drl", "value/drl_low", "value/drl_high", "overlap/effective_sample_size", "policy/entropy_1"}
     expected |= {f"held_out_loss/{name}" for name in ("q", "ratio", "behaviour", "model")}
     assert expected | {"exact/exploitability", "holdout/exploitability"} <= shown.keys()
-    assert shown["exact/exploitability"][-1] == (40, pytest.approx(tz.score("soccer", soccer_run.path).exploitability))
+    assert shown["exact/exploitability"][-1] == (
+        len(soccer_run.history),
+        pytest.approx(tz.score("soccer", soccer_run.path).exploitability),
+    )
     assert EventAccumulator(str(soccer_run.path)).Reload().Tags()["images"] == ["pitch/policies"]
 
 

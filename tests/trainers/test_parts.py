@@ -13,6 +13,7 @@ from torchtzmg.config import TrainConfig
 from torchtzmg.data.preparing import sample_of
 from torchtzmg.losses import mirror
 from torchtzmg.losses.policy_class import NetworkPolicies
+from torchtzmg.losses.stage_games import pessimism
 from torchtzmg.nuisances.choice import fit_nuisances
 from torchtzmg.nuisances.q_functions import Given
 from torchtzmg.trainers.minimax import MinimaxTrainer
@@ -44,10 +45,27 @@ def test_player_2_answers_player_1s_new_policy(monkeypatch):
         return mirror.mirror_steps(games, logits, *rest)
 
     monkeypatch.setattr("torchtzmg.trainers.minimax.mirror_steps", watched)
-    train(tz.collect(SKEWED, 300), 1, rounds=1)
+    train(tz.collect(SKEWED, 300), 1, rounds=1, caution=0)
     (first_before, second_before), (first_after, second_after) = asked
     assert np.abs(first_after - first_before).max() > 0.05
     assert np.array_equal(second_after, second_before)
+
+
+def test_each_player_fears_the_untried_moves_on_which_folds_disagree():
+    config = TrainConfig(gamma=1)
+    columns = {
+        "episode": np.arange(90),
+        "action_1": np.arange(90) % 2,
+        "action_2": [0] * 90,
+        "reward": [-1, 0, 0, 1, 0, 0] * 15,
+    }
+    logs = tz.load_logs(columns, ends="terminated", actions=[[0, 1, 2]])
+    nuisances = fit_nuisances(sample_of(logs, config), replace(config, nuisances="tabular"))
+    for table, guess in zip(nuisances.dynamics.tables, [-0.9, -0.9, -0.5, 0, 0], strict=True):
+        table.reward[0, 1:, 0] = guess
+    uniform = nuisances.sample.states.uniform()
+    first, second = (pessimism(nuisances.follow(uniform), uniform, player, 0.1)[0, :, 0] for player in (0, 1))
+    assert first[:2] == pytest.approx([0, 0]) and first[2] < -0.05 < 0.05 < second[2]
 
 
 def test_the_model_network_generalises_on_continuous_states():

@@ -88,12 +88,7 @@ def test_two_processes_give_what_one_gives():
     common = "parts --gamma 0.6 --shard-rows 1200 --effort 0.1 --nuisances network"
 
     def command(processes, line):
-        launcher = f"-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {free_port()}"
-        words = f"{launcher if processes == 2 else ''} -m torchtzmg {line}".split()
-        environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
-        return subprocess.run(
-            [sys.executable, *words], capture_output=True, text=True, check=True, timeout=200, env=environment
-        ).stdout
+        return launched(processes, f"-m torchtzmg {line}")
 
     for processes in (1, 2):
         command(processes, f"train {common} --rounds 3 --shards-per-round 2 --out run{processes}")
@@ -103,6 +98,28 @@ def test_two_processes_give_what_one_gives():
         json.loads(command(processes, f"evaluate {common} --profile uniform --json"))["drl"] for processes in (1, 2)
     )
     assert (one["estimate"], one["low"]) == pytest.approx((two["estimate"], two["low"]), abs=1e-9)
+
+
+def test_every_process_returns_the_whole_run():
+    Path("job.py").write_text(
+        "import os, pathlib, torchtzmg as tz\n"
+        "run = tz.train(tz.collect('rbrps1', 300), 1, 'run', rounds=2, effort=0.1, holdout=0.3, progress=False)\n"
+        "shown = [run.history, run.held_out, run.profile.probs([]), len(run.profile.trained_on['ids'])]\n"
+        "pathlib.Path(os.environ['RANK']).write_text(str(shown))\n"
+    )
+    launched(2, "job.py")
+    assert Path("0").read_text() == Path("1").read_text() and "exploitability" in Path("1").read_text()
+
+
+def launched(processes, line):
+    launcher = f"-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {free_port()}"
+    words, environment = (
+        f"{launcher if processes == 2 else ''} {line}".split(),
+        os.environ | {"GLOO_SOCKET_IFNAME": "lo"},
+    )
+    return subprocess.run(
+        [sys.executable, *words], capture_output=True, text=True, check=True, timeout=200, env=environment
+    ).stdout
 
 
 def free_port():
