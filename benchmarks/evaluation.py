@@ -14,8 +14,8 @@ from torchtzmg.envs.scoring import value_error_bound
 
 @dataclass(frozen=True, kw_only=True)
 class Evaluation(Trials):
-    value_trials: int = 30
-    exploit_trials: tuple[int, int] = (20, 10)
+    value_trials: int = 20
+    exploit_trials: tuple[int, int] = (10, 5)
     """At 1,000 and at 4,000 games."""
 
     def trials(self, estimate: Any, games: int, count: int) -> list[Any]:

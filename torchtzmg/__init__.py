@@ -23,6 +23,7 @@ _HOMES = {
     "score": "api.games",
     "tournament": "api.games",
     "trained_score": "api.simulation",
+    "searched_score": "api.simulation",
     "train": "api.training",
     "report": "api.reporting",
     "evaluate": "api.evaluation",

@@ -1,4 +1,5 @@
 from datetime import date, datetime
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -155,3 +156,67 @@ def test_training_games_are_recognised_and_fresh_ones_are_not(continuous, change
     trained = fingerprints(tz.load_logs(games(0)))
     assert [seen(games(seed)) for seed in range(4)] == [1, 0, 0, 0]
     assert seen(games(0).with_columns(reward=games(1)["reward"])) == 0
+
+
+def hidden(**columns):
+    """The side decides the reward, and only these columns show it."""
+    return GAMES.drop("obs_side").with_columns(**columns)
+
+
+SIDE, NOISE = GAMES["obs_side"].to_numpy(), np.random.default_rng(1).integers(20, size=(7, 2000))
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        hidden(hand_total=SIDE),
+        hidden(board=np.column_stack([SIDE, 1 - SIDE])),
+        hidden(x=np.append(np.nan, (SIDE + NOISE[0] / 40)[1:])),
+        hidden(cell=SIDE + 2 * NOISE[0]),
+        hidden(**{f"n{i}": NOISE[i] for i in range(6)}, x=NOISE[6] % 2, y=SIDE ^ (NOISE[6] % 2)),
+        one_step(action_1=SIDE, other=NOISE[0] % 2, reward=np.array([[1, -1], [0.5, -0.5]])[SIDE, NOISE[0] % 2]),
+    ],
+)
+def test_other_shapes_of_a_forgotten_column(frame):
+    with pytest.raises(tz.InputError, match="not read"):
+        tz.load_logs(frame)
+
+
+def test_named_folders_count_however_the_files_are_given():
+    for prefix in ("obs_side=", ""):
+        paths = [Path(f"by-{len(prefix)}/{prefix}{side}/games.parquet") for side in (0, 1)]
+        for side, path in enumerate(paths):
+            path.parent.mkdir(parents=True)
+            GAMES.filter(obs_side=side).drop("obs_side").write_parquet(path)
+        columns = {} if prefix else {"obs_side": "folder"}
+        assert digest(tz.load_logs(paths, columns=columns)) == digest(tz.load_logs(GAMES))
+    with pytest.raises(tz.InputError, match="folder"):
+        tz.load_logs(paths)
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        ({"episode": [0, 0, 1, 1] * 2}, "comes back"),
+        ({"episode": [*"abcdefg", "Total"]}, "totals"),
+        ({"timeout": [0, 1] * 4}, "truncated=timeout"),
+        ({"reward": ["1,200", "950"] * 4, "prob_1": ["0,5"] * 8}, "thousands"),
+        ({"action_2": [0] * 8, "reward_opponent": [0, 1] * 4}, "not zero-sum"),
+    ],
+)
+def test_what_would_be_misread_is_refused(columns, message):
+    with pytest.raises(tz.InputError, match=message):
+        tz.load_logs({"episode": np.arange(8), "action_1": [0] * 8, "reward": [0] * 8} | columns, ends="terminated")
+
+
+def test_labels_that_only_look_like_numbers_or_dates():
+    frame = one_step(
+        obs_shape=["4-4-2", "4-2-3-1"], obs_bits=["0101", "101"], obs_x=[0.5, 1e20], action_1=[0, 1], reward=[0, 1]
+    )
+    logs = tz.load_logs(frame.with_columns(episode=pl.Series(["1", "1,000"]), blob=b"\xff"))
+    assert logs.schema.categorical.tolist() == [True, True, False] and logs.n_episodes == 2
+
+
+def test_recoded_rewards_do_not_split_the_training_games():
+    frame = GAMES.with_columns(pl.col("reward") * 100)
+    assert seen_in_training(*(fingerprints(tz.load_logs(each)) for each in (frame, GAMES))).all()

@@ -7,6 +7,7 @@ from support import naming_game, one_step, train
 import torchtzmg as tz
 from torchtzmg.cli.main import main
 from torchtzmg.config import ESTIMATORS
+from torchtzmg.estimators.intervals import heavy_tailed
 
 MARKED = {
     "A deterministic logger, continuous states": "never make",
@@ -43,6 +44,20 @@ def test_a_deterministic_logger_is_noticed_without_probabilities_and_by_exploit(
 def test_drift_does_not_train_the_worse_action(logged):
     run = train(troubles.drifting(np.random.default_rng(0), logged).frame, 1, effort=1)
     assert run.profile.probs([0])[0][0, 0] > 0.9 and bool(run.warnings) != logged
+
+
+@pytest.mark.parametrize(("periods", "ids_in_order"), [(2, True), (2, False), (20, True)])
+def test_sharp_or_repeated_drift_is_marked_whatever_the_ids(periods, ids_in_order):
+    rng, late = np.random.default_rng(0), np.arange(4000) * periods // 4000 % 2
+    action = troubles.chosen(rng, 0.1 + 0.8 * late)["action_1"]
+    frame = one_step(action_1=action, reward=0.5 * late - 0.1 * action + rng.normal(0, 0.1, 4000))
+    frame = frame if ids_in_order else frame.with_columns(episode=rng.permutation(4000))
+    assert "Drift" in str(tz.evaluate(frame, "uniform", "drl").warnings())
+
+
+def test_a_ladder_of_prizes_is_a_heavy_tail_and_a_rare_goal_is_not():
+    draws = np.random.default_rng(0).geometric(0.7, 500)
+    assert heavy_tailed(10.0**draws) and not heavy_tailed(1.0 * (draws > 4))
 
 
 def test_logs_sorted_by_result_have_not_drifted():

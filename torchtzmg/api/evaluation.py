@@ -117,7 +117,10 @@ def exploitability(
 
 def _on_origin(profile: Profile) -> list[str]:
     unknown = "It is not known which games trained this profile. If these did, the results flatter it."
-    return [unknown] * (not profile.origin_known)
+    unmatched = (
+        "Games that trained this profile are looked for, but short ones that were shuffled or altered can be missed."
+    )
+    return [unknown] if not profile.origin_known else [unmatched] * bool(profile.training_sets())
 
 
 def _estimators(given: str | Sequence[str], *more: str) -> list[Any]:

@@ -21,7 +21,7 @@ def report(
 ) -> Path:
     """Write one self-contained page, by default `report.html` in the run folder. Soccer gets pictures of the pitch.
 
-    An earlier report on this run is replaced. Any other file takes `overwrite`.
+    The run folder's own report is replaced. Any other file that differs takes `overwrite`.
     """
     folder = RunFolder(Path(getattr(run, "path", run)).expanduser())
     record = folder.record()
@@ -30,15 +30,14 @@ def report(
     path = Path(out).expanduser() if out else folder.path / "report.html"
     if path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"{path}: the report's name must end in .html.")
-    name = folder.path.resolve().name
-    own = path.is_file() and is_report(path.read_bytes(), name if out else "")
-    refuse_existing(path, overwrite or own)
     # A recorded name may be module:function, and opening a run must never import what it names.
     recorded = record.get("game") or ""
     drawable = recorded.partition("(")[0] in ("soccer", "continuous_soccer")
     loadable = policy_network is not None or not record["code"]["policy_network"]
     rules = make_game(game or recorded) if game or (drawable and loadable) else None
     soccer = (rules, folder.load_profile(policy_network).draw(0)) if isinstance(rules, Soccer) else None
-    page = render_report(name, record, folder.read_json("results.json"), soccer)
+    page = render_report(folder.path.resolve().name, record, folder.read_json("results.json"), soccer)
+    held = path.read_bytes() if path.is_file() else b""
+    refuse_existing(path, overwrite or held == page.encode() or (not out and is_report(held)))
     write_atomically(path, page.encode())
     return path

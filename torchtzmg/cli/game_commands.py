@@ -10,6 +10,7 @@ from tyro.conf import Positional
 
 import torchtzmg as tz
 from torchtzmg.cli.options import PrintsJson, Repeated, TakesPolicyNetwork, opened, opened_each, print_fields
+from torchtzmg.errors import InputError
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,10 +60,16 @@ class Score(PrintsJson, Discounts, NamesGame):
     """A run folder, a profile table, uniform or equilibrium."""
     trained_response: bool = False
     """For games without tables: train best responses in the simulator, and report what they earn."""
+    search: bool = False
+    """For OpenSpiel's turn-taking games that are too large: report what tree search earns against each player."""
 
     def run(self) -> None:
         profile = opened(self.profile, self.policy_network)
-        if self.trained_response:
+        if self.search and (self.trained_response or self.horizon):
+            raise InputError("--search goes with neither --trained-response nor --horizon.")
+        if self.search:
+            found = tz.searched_score(self.game, profile, gamma=self.gamma, seed=self.seed)
+        elif self.trained_response:
             found = tz.trained_score(self.game, profile, gamma=self.gamma, horizon=self.horizon, seed=self.seed)
         else:
             found = tz.score(self.game, profile, gamma=self.gamma, horizon=self.horizon)

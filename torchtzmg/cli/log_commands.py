@@ -162,7 +162,7 @@ class Report(TakesPolicyNetwork):
     game: str | None = None
     """Draw the policies on this soccer pitch. Default: the game that the run named."""
     overwrite: bool = False
-    """Replace --out even if it is not a report on this run."""
+    """Replace --out if it exists."""
 
     def run(self) -> None:
         print(tz.report(self.run_folder, self.out, self.game, imported(self.policy_network), self.overwrite))

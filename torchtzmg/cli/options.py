@@ -108,6 +108,10 @@ class ReadsLogs:
     """A column that says how many episodes each one stands for, in subsampled logs."""
     ignore: Repeated = ()
     """A column to leave out. Repeat for each."""
+    first_player: str | None = None
+    """With a row per move: player 1's label in the column player."""
+    reward_of: Literal["player-1", "mover"] | None = None
+    """With a row per move: whose the reward is. Default: player 1's."""
 
     def reading_options(self) -> dict[str, Any]:
         actions = [None if own is None else own.split(",") for own in (self.actions_1, self.actions_2)]
@@ -119,6 +123,8 @@ class ReadsLogs:
             "group": self.group,
             "weight": self.weight,
             "ignore": self.ignore,
+            "first_player": self.first_player,
+            "reward_of": self.reward_of,
         }
 
     def load(self) -> Any:

@@ -11,6 +11,7 @@ from torchtzmg.errors import InputError
 _NEGLIGIBLE = 0.005  # a share of the rows that may be left out, sooner than borrow from states that are only near
 _APART = 1e3  # the distance between rows with other actions, or at another step of a horizon
 _ERRORS = 5.0
+_ODD_GAMES = 0.02  # a share that may run past a step limit without disproving it
 
 
 def completed(sample: Sample, seed: int) -> Sample:
@@ -64,17 +65,20 @@ def _nearby(sample: Sample, rows: np.ndarray, donors: np.ndarray) -> np.ndarray:
 def refuse_hidden_clock(sample: Sample) -> None:
     """Games that end at a fixed step, unseen in the state, would be valued as if they ended at random."""
     logs = sample.logs
-    limit = int(logs.lengths.max())
-    at_limit = logs.step == limit - 1
+    limit = int(np.quantile(logs.lengths, 1 - _ODD_GAMES, method="higher"))
+    limit = limit if np.mean(logs.lengths == limit) > 1 / 2 else int(logs.lengths.max())
+    at_limit, odd = logs.step == limit - 1, (logs.lengths > limit)[logs.episode]
     ends = at_limit & sample.ended
-    if limit == 1 or ends.sum() < max(3, 0.05 * sample.ended.sum()) or (at_limit & ~sample.ended).any():
+    if limit == 1 or ends.sum() < max(3, 0.05 * sample.ended.sum()) or (at_limit & ~sample.ended & ~odd).any():
         return
-    all_at_limit = ends.sum() == sample.ended.sum()
+    all_at_limit = ends.sum() == (sample.ended & ~odd).sum()
     if sample.states_recur:
-        hazard = (np.bincount(sample.state, sample.ended) / np.bincount(sample.state).clip(1))[sample.state[ends]]
+        hazard = (np.bincount(sample.state, sample.ended & ~odd) / np.bincount(sample.state, ~odd).clip(1))[
+            sample.state[ends]
+        ]
         hidden = (hazard < 1).any() if all_at_limit else np.log(hazard).sum() < -25
     else:
-        late, early = logs.obs[ends], logs.obs[~at_limit]
+        late, early = logs.obs[ends], logs.obs[~at_limit & ~odd]
         shown = ((late.min(0) > early.max(0)) | (late.max(0) < early.min(0))).any()
         categories = np.flatnonzero(logs.schema.categorical)
         shown |= any(not np.isin(late[:, column], early[:, column]).any() for column in categories)

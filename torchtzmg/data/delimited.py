@@ -95,7 +95,7 @@ def _sheet(rows: pl.DataFrame, source: str, mapped: Collection[str], separator: 
     frame = pl.read_csv(content, has_header=False, schema=schema, **options)
     if b"'" in content:
         frame = frame.select(pl.all().str.replace(f"^'({_FORMULA})", "$1"))
-    return Sheet(frame, source, body["line"].to_numpy(), semicolons=separator == ";")
+    return Sheet(frame, source, body["line"].to_numpy(), unusual_marks=separator != ",")
 
 
 def _refuse_ragged(body: pl.DataFrame, separator: str, header: list[str], source: str) -> None:

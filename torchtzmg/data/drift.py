@@ -4,17 +4,20 @@ If the players change while the outcomes do, an action is credited with the time
 each row by the inverse of its own probability, within its cell, undoes that.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from torchtzmg.data.checks import contradictions
-from torchtzmg.data.dependence import codes, depends, explained, means_by, neighbourhoods
+from torchtzmg.data.dependence import codes, depends, means_by, neighbourhoods
+from torchtzmg.data.logs import Logs
 from torchtzmg.data.sample import Sample
 
-_PERIODS, _MOST_ROWS, _LEAST_ROWS, _MOST_ACTIONS = 10, 60_000, 200, 6
+_PERIODS = (10, 70)
+_MOST_ROWS, _LEAST_ROWS, _MOST_ACTIONS = 60_000, 200, 6
 _ERRORS, _LEAST_SHARE = 4.0, 1e-3  # each of two tests must find this much
-_SORTED = 0.6  # the share of the returns' variance past which the order is by result, not by time
+_SORTED = 0.002  # returns that rise, or fall, less often than this from one game to the next have been sorted
 _ROUNDING = 0.02  # in a log-probability
 
 
@@ -25,15 +28,15 @@ def balanced(sample: Sample, trust_probabilities: bool) -> Sample:
     probs = {p: own for p, own in enumerate(logs.probs) if own is not None and trust_probabilities}
     log_prob = sum(map(np.log, probs.values()), np.zeros(len(logs)))
     varies = sample.states_recur and np.abs(log_prob - means_by(log_prob, sample.cell)).max() > _ROUNDING
-    period = np.arange(len(logs)) * _PERIODS // len(logs)
-    drifts = explained(logs.returns(), period[logs.first_rows]) < _SORTED and _confounds(sample, period)
+    period = next((own for own in _periods(logs) if _confounds(sample, own)), None)
+    drifts = period is not None
     if not (varies or drifts):
         return sample
     probs = {p: own for p, own in probs.items() if p not in contradictions(logs)}
     unlogged = [p for p in range(logs.schema.players) if p not in probs]
     place = sample.state if sample.states_recur else neighbourhoods(logs.obs)[0]
     inverse = np.prod([np.ones(len(logs)), *(1 / own for own in probs.values())], axis=0)
-    if drifts and unlogged:
+    if period is not None and unlogged:
         situation = codes(place, period)
         inverse *= np.bincount(situation)[situation] / _times(codes(situation, *logs.actions[:, unlogged].T))
     balance = inverse / means_by(inverse, codes(place, *logs.actions.T), sample.weight)
@@ -46,6 +49,19 @@ def balanced(sample: Sample, trust_probabilities: bool) -> Sample:
     )
     unsure = pooled or (drifts and (several_steps or bool(unlogged)))
     return replace(sample, balance=balance, doubts=sample.doubts + (doubt,) * unsure)
+
+
+def _periods(logs: Logs) -> Iterator[np.ndarray]:
+    """Each row's period, by the order of the ids and by that of the source. An order by result is not one of time."""
+    orders = [np.arange(logs.n_episodes)]
+    if logs.arrival is not None and (np.diff(logs.arrival) < 0).any():
+        orders.append(np.argsort(logs.arrival))
+    for order in orders:
+        steps = np.diff(logs.returns()[order])
+        if logs.n_episodes < _LEAST_ROWS or min((steps > 0).mean(), (steps < 0).mean()) > _SORTED:
+            before = np.empty(logs.n_episodes, dtype=np.int64)
+            before[order] = logs.lengths[order].cumsum() - logs.lengths[order]
+            yield from ((before[logs.episode] + logs.step) * count // len(logs) for count in _PERIODS)
 
 
 def _times(labels: np.ndarray) -> np.ndarray:
@@ -67,7 +83,8 @@ def _confounds(sample: Sample, part: np.ndarray) -> bool:
     def differs(values: np.ndarray, given: np.ndarray) -> bool:
         return depends(values, [given], [part, codes(given, part)], _ERRORS, _LEAST_SHARE)
 
-    outcomes = [sample.logs.reward[rows], *[1.0 * sample.ended[rows], sample.next_state[rows] % 2.0] * exact]
+    following = np.random.default_rng(0).normal(size=len(sample.states) + 1)[sample.next_state[rows]]
+    outcomes = [sample.logs.reward[rows], *[following] * exact]
     played = (1.0 * (own == action) for own in actions.T for action in np.argsort(-np.bincount(own))[:_MOST_ACTIONS])
     cell = codes(place, *actions.T)
     return any(differs(own, cell) for own in outcomes) and any(differs(own, place) for own in played)

@@ -11,6 +11,7 @@ from torchtzmg.errors import InputError
 Ends = Literal["terminated", "truncated"]
 GROUP, WEIGHT = "episode_group", "episode_weight"
 _SCIENTIFIC = r"^\d([.,]\d+)?[eE]\+\d\d$"  # how spreadsheets save long numbers
+_TELL_APART = "Add a step column, or give each game its own id."
 _COPY_EVIDENCE = 10.0  # nats: how unlikely it must be that games of one id in two files are alike by chance
 
 
@@ -20,23 +21,45 @@ def identifiers(sheet: Sheet, column: str) -> pl.Series:
         ids = ids.str.normalize("NFKC")
         missing = ids.str.contains(MISSING) & (ids != "NA")  # which may be a region, or initials
         refuse_first(missing, column, "{} marks a missing value. Every row needs one.", ids)
-        rounded = sheet.column(column).abs() >= 2**53 if dtype.is_float() else ids.str.contains(_SCIENTIFIC)
+        refuse_first(ids.str.contains(r"(?i)^(grand )?totals?$"), column, "{} is a row of totals. Remove it.", ids)
+        rounded = (
+            sheet.column(column).abs() >= 2 ** (24 if dtype == pl.Float32 else 53)
+            if dtype.is_float()
+            else ids.str.contains(_SCIENTIFIC)
+        )
         refuse_first(rounded, column, "{} has been rounded, which merges ids. Save the column as text.", ids)
     return ids
 
 
-def by_episode(sheet: Sheet) -> tuple[Sheet, pl.Series, np.ndarray]:
-    """Rows in one canonical order, so that the order in the file changes nothing; each episode's id and length."""
+def by_episode(sheet: Sheet) -> tuple[Sheet, pl.Series, np.ndarray, np.ndarray]:
+    """Rows in one canonical order, so that the order in the file changes nothing.
+
+    Then each episode's id, its length, and the row at which the source first shows it.
+    """
     with sheet.locating():
         keys = pl.DataFrame({"id": identifiers(sheet, "episode")}).with_row_index("row")
         keys = keys.with_columns(step=sheet.numbers("step") if "step" in sheet else 0, file=0)
-        if sheet.files is not None:
+        if sheet.files is None:
+            _refuse_restarts(sheet, keys["id"])
+        else:
             sheet, keys = _across_files(sheet, keys.with_columns(file=sheet.files.to_physical().cast(pl.Int64)))
     ordered = keys.sort("file", pl.col("id").str.len_bytes(), "id", "step", maintain_order=True)  # 9 before 10
     runs = ordered["id"].rle().struct.unnest()
     if len(ordered) < sheet.frame.height or not ordered["row"].is_sorted():
         sheet = sheet.take(ordered["row"].to_numpy().astype(np.int64))
-    return sheet, runs["value"], runs["len"].to_numpy().astype(np.int64)
+    lengths = runs["len"].to_numpy().astype(np.int64)
+    return sheet, runs["value"], lengths, ordered["row"].to_numpy()[lengths.cumsum() - lengths].astype(np.int64)
+
+
+def _refuse_restarts(sheet: Sheet, ids: pl.Series) -> None:
+    """Exports pasted one under another number their games anew. Any steps or flags would expose that."""
+    if any(name in sheet for name in ("step", "terminated", "truncated")):
+        return
+    runs = ids.rle().struct.unnest()
+    again = ~runs["value"].is_first_distinct()
+    if again.any() and (runs["len"] > 1).sum() > len(runs) / 2:
+        problem = "{} comes back after other episodes, and nothing says whether it is the same one. " + _TELL_APART
+        refuse_first(np.repeat(again.to_numpy(), runs["len"].to_numpy()), "episode", problem, ids)
 
 
 def _across_files(sheet: Sheet, keys: pl.DataFrame) -> tuple[Sheet, pl.DataFrame]:
@@ -61,8 +84,7 @@ def _across_files(sheet: Sheet, keys: pl.DataFrame) -> tuple[Sheet, pl.DataFrame
     refuse_first(
         (keys["row"] == later["row"][0]) & (not restarted),
         "episode",
-        "{} is in an earlier file too, and nothing says whether it is the same episode. Add a step column, or give "
-        "each game its own id.",
+        "{} is in an earlier file too, and nothing says whether it is the same episode. " + _TELL_APART,
         keys["id"],
     )
     qualified = keys.with_columns(id=pl.format("{}/{}", pl.col("file") + 1, "id"))

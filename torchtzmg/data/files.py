@@ -45,7 +45,9 @@ _DOCUMENTS = (
     ".toml",
     ".log",
 )
-_MARKERS = re.compile(r"[._]|~\$|thumbs\.db$|desktop\.ini$", re.IGNORECASE)  # left by Spark, Office and file managers
+_MARKERS = re.compile(
+    r"\.|_[^.]*$|__MACOSX|~\$|thumbs\.db$|desktop\.ini$", re.IGNORECASE
+)  # left by Spark, Office and file managers
 _UNREADABLE = (pl.exceptions.PolarsError, OSError, ValueError, EOFError, RecursionError, OverflowError, TypeError)
 
 
@@ -53,6 +55,7 @@ _UNREADABLE = (pl.exceptions.PolarsError, OSError, ValueError, EOFError, Recursi
 class File:
     path: Path | zipfile.Path
     folders: tuple[str, ...] | None = None  # from the folder that was given down to the file; None if it was named
+    above: tuple[str, ...] = ()  # the folders that tell that path from the others given
 
     @property
     def packing(self) -> str:
@@ -64,7 +67,7 @@ class File:
 
     @property
     def is_document(self) -> bool:
-        return self.folders is not None and self.kind in _DOCUMENTS
+        return self.folders is not None and (self.kind in _DOCUMENTS or self.path.name.startswith("_"))
 
     @property
     def may_be_notes(self) -> bool:
@@ -81,12 +84,15 @@ class File:
             return parts.getvalue()
 
     def with_folder_columns(self, sheet: Sheet) -> Sheet:
-        """A folder named `key=value` gives its files that column."""
-        own = set(map(plain_name, sheet.frame.columns))
-        pairs = (map(unquote, folder.split("=", 1)) for folder in self.folders or () if "=" in folder)
+        """A folder named `key=value` gives its files that column. Other folders' names make the column `folder`."""
+        own, folders = set(map(plain_name, sheet.frame.columns)), self.above + (self.folders or ())
+        pairs = [
+            (unquote(key), unquote(value)) for key, sign, value in (name.partition("=") for name in folders) if sign
+        ]
+        pairs += [("folder", plain) for plain in ["/".join(name for name in folders if "=" not in name)] if plain]
         columns = [
             pl.lit(None if value == "__HIVE_DEFAULT_PARTITION__" else value, pl.String).alias(key)
-            for key, value in pairs
+            for key, value in dict(pairs).items()
             if plain_name(key) not in own
         ]
         return replace(sheet, frame=sheet.frame.with_columns(columns)) if columns and own else sheet
@@ -104,12 +110,14 @@ def name_of(paths: Sequence[Path]) -> str:
 
 def list_files(paths: Sequence[Path]) -> list[File]:
     files: list[File] = []
+    shared = len(Path(os.path.commonpath([path.absolute().parent for path in paths] or ["."])).parts)
     for path in paths:
         if not path.exists():
             nearby = os.listdir(path.parent) if path.parent.is_dir() else []
             raise InputError(f"{path} does not exist: no such file or folder.{suggest(path.name, nearby)}")
         with reading(path):
-            files += _files_at(path, None)
+            above = path.absolute().parts[shared : None if path.is_dir() else -1] if len(paths) > 1 else ()
+            files += (replace(file, above=above) for file in _files_at(path, None))
     places = [os.path.realpath(str(file.path)) for file in files]
     if len(set(places)) < len(places):
         raise InputError(f"{max(places, key=places.count)} is given twice. Name each file once.")
@@ -201,7 +209,8 @@ def _json(text: str, source: str) -> pl.DataFrame:
     if isinstance(content, list) and all(isinstance(row, dict) for row in content):
         return pl.DataFrame(content, infer_schema_length=None, strict=False)
     if isinstance(content, dict) and all(isinstance(column, list | dict) for column in content.values()):
-        columns = {name: list(own.values()) if isinstance(own, dict) else own for name, own in content.items()}
+        keys = dict.fromkeys(key for own in content.values() if isinstance(own, dict) for key in own)
+        columns = {name: list(map(own.get, keys)) if isinstance(own, dict) else own for name, own in content.items()}
         if len(set(map(len, columns.values()))) == 1:
             return pl.DataFrame(columns, strict=False)
     return pl.DataFrame()

@@ -38,6 +38,7 @@ class Logs:
     # One entry per episode again.
     group: pl.Series | None = None  # equal for episodes that belong together
     weight: np.ndarray | None = None  # how many episodes each stands for
+    arrival: np.ndarray | None = None  # its place in the source, which may be the order of play where ids are not
     remarks: tuple[str, ...] = ()  # on how they were read
     doubts: tuple[str, ...] = ()  # reasons to trust no result from them
 
@@ -135,6 +136,7 @@ class Logs:
             None if self.controls is None else self.controls[rows],
             None if self.group is None else self.group.filter(keep),
             None if self.weight is None else self.weight[keep],
+            None if self.arrival is None else self.arrival[keep],
             self.remarks,
             self.doubts,
         )

@@ -21,14 +21,16 @@ def seconds(column: pl.Series) -> pl.Series:
 def parsed_seconds(text: pl.Series) -> pl.Series:
     """Of text in lower case; null where a cell is no date or time."""
     if text.str.contains(r"^\d{1,3}:[0-5]\d(:[0-5]\d(\.\d+)?)?$").all():
-        parts = text.str.split(":").cast(pl.List(pl.Float64))
-        hours, minutes, rest = (parts.list.get(index, null_on_oob=True) for index in range(3))
-        return 3600 * hours + 60 * minutes + rest.fill_null(0)
-    if not text.str.contains(r"^\d{1,2}/\d{1,2}/\d{4}").any():
-        dated = text.str.contains(r"^\d+[-/.]\d+[-/.]\d|[a-z].*[ -]\d{4}").any()
-        return _by_formats(text, _UNAMBIGUOUS) if dated else text.cast(pl.Float64, strict=False)
+        parts = text.str.split(":").cast(pl.List(pl.Float64)).list.reverse()
+        last, middle, first = (parts.list.get(index, null_on_oob=True) for index in range(3))
+        return (last + 60 * middle + 3600 * first.fill_null(0)) * (60 if first.is_null().all() else 1)
+    text = text.str.strip_suffix(" utc").str.replace(r"^(\d{1,2}:\d\d(:\d\d)? [ap]m)$", "1970-01-01 $1")
+    if not text.str.contains(r"^\d{1,2}/\d{1,2}/\d\d").all():
+        dated = text.str.contains(r"^\d{4}[-/]\d\d?[-/]\d|\d\d?[ .,-][a-z\d .,-]*\b\d{4}\b").fill_null(False)
+        return _by_formats(text.set(~dated, None), _UNAMBIGUOUS)
+    year = "%Y" if text.str.contains(r"/\d{4}").any() else "%y"
     day_first, month_first = (
-        _by_formats(text, [f"{order}/%Y{clock}" for clock in _CLOCKS]) for order in ("%d/%m", "%m/%d")
+        _by_formats(text, [f"{order}/{year}{clock}" for clock in _CLOCKS]) for order in ("%d/%m", "%m/%d")
     )
     if day_first.null_count() == month_first.null_count() and (differ := day_first != month_first).any():
         row = differ.arg_true()[0]

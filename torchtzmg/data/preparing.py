@@ -11,7 +11,7 @@ from torchtzmg.data.drift import balanced
 from torchtzmg.data.limits import MAX_CELLS, check_limit
 from torchtzmg.data.logs import Logs
 from torchtzmg.data.sample import Sample, discounted_steps
-from torchtzmg.data.states import States
+from torchtzmg.data.states import States, has_choice
 from torchtzmg.errors import InputError
 
 
@@ -44,6 +44,10 @@ def make_sample(logs: Logs, gamma: float, horizon: int | None = None, folds: int
         masks = first, second
     step = None if horizon is None else np.concatenate([logs.step, logs.lengths[open_ended]])
     states, which = States(logs.schema, np.vstack([logs.obs, logs.last_obs[open_ended]]), masks, step).distinct()
+    if states.masks:
+        first_moves, second_moves = map(has_choice, states.masks)
+        in_turns = first_moves.any() and second_moves.any() and not (first_moves & second_moves).any()
+        states = replace(states, mover=1.0 * second_moves if in_turns else None)
     cells = len(states) * int(np.prod(logs.schema.n_actions))
     check_limit(cells, MAX_CELLS, "states times pairs of actions", "Work in smaller pieces with --shard-rows.")
     state, last_state = which[: len(logs)], np.full(logs.n_episodes, -1)

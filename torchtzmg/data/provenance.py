@@ -13,9 +13,9 @@ from torchtzmg.data.states import find_keys, mix_bits, row_keys
 Fingerprints = Mapping[str, np.ndarray]
 Keys = tuple[np.ndarray, np.ndarray]  # of the logs at hand, and of those that trained the profile
 _TELLING, _LEAST_SAME = 20, 5  # episodes
-_RUN, _ALIKE_IN_A_ROW = 64, 0.65  # together they make a chance match of two runs rarer than one in 1e11
+_LONGEST_RUN = 128
 _UNLIKELY = 12.0  # nats
-_ROUNDED, _AGREEING = 0.2, 0.9  # a gap in standard deviations of the returns, and the share of games within it
+_AGREEING = 0.9  # a correlation
 
 
 def _text_keys(texts: Sequence[object]) -> np.ndarray:
@@ -45,9 +45,14 @@ def content_keys(logs: Logs) -> np.ndarray:
     return _keys(logs, {"reward": logs.reward} | dict(zip(logs.schema.names, logs.obs.T, strict=True)) | controls)
 
 
+def move_keys(logs: Logs) -> np.ndarray:
+    """For each episode's actions alone."""
+    return _keys(logs, {})
+
+
 def fingerprints(logs: Logs) -> dict[str, np.ndarray]:
     """For each episode. Its moves and rough return outlast rounding, and new or renamed columns."""
-    rough = {"moves": _keys(logs, {}), "returns": logs.returns().astype(np.float32)}
+    rough = {"moves": move_keys(logs), "returns": logs.returns().astype(np.float32)}
     return {"ids": id_keys(logs.ids), "content": content_keys(logs)} | rough
 
 
@@ -94,11 +99,11 @@ def seen_in_training(own: Fingerprints, trained_on: Fingerprints) -> np.ndarray:
     ids = own["ids"], trained_on["ids"]
     found = _matches(ids, (own["content"], trained_on["content"]))
     found = found if found.any() else _by_counts(own["content"], trained_on["content"])
-    if found.any() or "moves" not in trained_on:  # runs of format 1 have none
+    if found.all() or "moves" not in trained_on:  # runs of format 1 have none
         return found
-    found = _matches(ids, (own["moves"], trained_on["moves"]))
-    # The same moves with other results are a fixed schedule of play, not the same games.
-    return found & _results_agree(found, own, trained_on)
+    # Rounding or recoding leaves some results as they were, and to drop only those games would bias the rest.
+    roughly = _matches(ids, (own["moves"], trained_on["moves"]))
+    return roughly if roughly.sum() > found.sum() and _results_agree(roughly, own, trained_on) else found
 
 
 def _matches(ids: Keys, games: Keys) -> np.ndarray:
@@ -107,16 +112,14 @@ def _matches(ids: Keys, games: Keys) -> np.ndarray:
 
 
 def _results_agree(found: np.ndarray, own: Fingerprints, trained_on: Fingerprints) -> bool:
-    """Whether the returns of the episodes that were found follow those of their matches in training."""
-    keys = (
-        [_runs(each["moves"]) for each in (own, trained_on)],
-        [each["ids"] + each["moves"] for each in (own, trained_on)],
-    )
-    for mine, theirs in (*keys, (own["moves"], trained_on["moves"])):
+    """The same moves with unrelated returns are a fixed schedule of play, not the same games."""
+    length = _run_length(trained_on["moves"]) or 1
+    keys = ((each["ids"] + each["moves"], _runs(each["moves"], length), each["moves"]) for each in (own, trained_on))
+    for mine, theirs in zip(*keys, strict=True):
         match = find_keys(mine, theirs)
         rows = found & (match >= 0)
-        gap = np.abs(own["returns"][rows] - trained_on["returns"][match[rows]])
-        if rows.sum() > found.sum() / 2 and np.mean(gap <= _ROUNDED * trained_on["returns"].std()) > _AGREEING:
+        returns = own["returns"][rows], trained_on["returns"][match[rows]]
+        if rows.sum() > found.sum() / 2 and all(map(np.ptp, returns)) and abs(np.corrcoef(returns)[0, 1]) > _AGREEING:
             return True
     return False
 
@@ -149,17 +152,26 @@ def _by_rare_games(own: np.ndarray, trained: np.ndarray) -> np.ndarray:
     return _copy_number(own) < np.where(times_trained > 1, np.round(times_trained * matched / once), times_trained)
 
 
-def _runs(games: np.ndarray) -> np.ndarray:
+def _runs(games: np.ndarray, length: int) -> np.ndarray:
     """A key for the run of games that each one ends."""
-    return sum((mix_bits(np.roll(games, back), np.array([back])) for back in range(1, _RUN)), games)
+    return sum((mix_bits(np.roll(games, back), np.array([back])) for back in range(1, length)), games)
+
+
+def _run_length(games: np.ndarray) -> int | None:
+    """How many games in a row do not recur by chance. None if they are too alike, or sorted."""
+    shares = np.unique(games, return_counts=True)[1] / len(games)
+    alike = max(shares @ shares, np.mean(games == np.roll(games, 1)))
+    length = 1 + int((2 * np.log(len(games)) + 2 * _UNLIKELY) / -np.log(min(alike, 1 - 1e-9)))
+    return length if length < min(_LONGEST_RUN, len(games)) else None
 
 
 def _by_order(own: np.ndarray, trained: np.ndarray) -> np.ndarray:
     """Renumbering keeps the order, and a run of short games is as rare as one long game."""
-    runs, times = np.unique(_runs(trained), return_counts=True)
-    varied = np.mean(trained == np.roll(trained, 1)) < _ALIKE_IN_A_ROW and len(trained) > _RUN
-    ends_run = np.isin(_runs(own), runs[times == 1]) & varied
-    return np.any([np.roll(ends_run, -back) for back in range(_RUN)], axis=0)
+    if not (length := _run_length(trained)):
+        return np.zeros(len(own), dtype=bool)
+    runs, times = np.unique(_runs(trained, length), return_counts=True)
+    ends_run = np.isin(_runs(own, length), runs[times == 1])
+    return np.any([np.roll(ends_run, -back) for back in range(length)], axis=0)
 
 
 def _by_counts(own: np.ndarray, trained: np.ndarray) -> np.ndarray:

@@ -12,6 +12,7 @@ from torchtzmg.data.schema import Pair, Schema
 from torchtzmg.data.sheet import Sheet, plain_name
 from torchtzmg.data.sources import open_sheet
 from torchtzmg.data.states import States
+from torchtzmg.data.turns import masks_of_moves
 from torchtzmg.errors import InputError
 
 
@@ -29,6 +30,8 @@ def read_states(schema: Schema, obs: Any, legal: Any, step: Any, horizon: int | 
             rows = schema.read_obs(sheet)
             if legal is None and ("legal_1" in sheet or "legal_2" in sheet):
                 legal = [schema.read_legal(sheet, p) if f"legal_{p + 1}" in sheet else None for p in (0, 1)]
+            if legal is None and schema.seats and "player" in sheet:
+                legal = masks_of_moves(sheet, schema)
             if step is None and horizon is not None and "step" in sheet:
                 step = sheet.numbers("step")
     else:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from torchtzmg.data import episodes
+from torchtzmg.data import episodes, turns
 from torchtzmg.data.episodes import GROUP, WEIGHT, Ends
 from torchtzmg.data.limits import MAX_ACTIONS, check_limit
 from torchtzmg.data.logs import Logs
@@ -49,6 +49,10 @@ class Options:
     """A column that says how many episodes each one stands for."""
     ignore: Iterable[str] = ()
     """Columns to leave out."""
+    first_player: Label | None = None
+    """With a row per move: player 1's label in `player`."""
+    reward_of: turns.RewardOf | None = None
+    """With a row per move: whose the reward is. Default: player 1's."""
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> "Options":
@@ -60,11 +64,14 @@ class Options:
         """With the group, the weight and player 1's reward under our names, and without what is ignored."""
         frame, headers = sheet.frame, dict(sheet.headers)
         for ours, given in ((GROUP, self.group), (WEIGHT, self.weight)):
+            if not isinstance(given, str | None):
+                raise InputError(f"group and weight each name one column, not {given!r}.")
             for name in _columns_named(sheet, given or ()):
                 frame, headers[ours] = frame.with_columns(pl.col(name).alias(ours)), headers.get(name, name)
                 frame = frame if name in ("episode", ours) or name.startswith("obs_") else frame.drop(name)
-        if "reward" not in sheet and "reward_1" in sheet:
-            frame, headers["reward"] = frame.rename({"reward_1": "reward"}), headers.get("reward_1", "reward_1")
+        first = "reward_0" if "reward_0" in sheet else "reward_1"
+        if "reward" not in sheet and first in sheet and ("action_2" in sheet or "player" in sheet):
+            frame, headers["reward"] = frame.rename({first: "reward"}), headers.get(first, first)
         return replace(sheet, frame=frame.drop(_columns_named(sheet, self.ignore), strict=False), headers=headers)
 
 
@@ -72,7 +79,7 @@ def load_logs(source: Any, **options: Any) -> Logs:
     """Read logs from files, a folder, a pandas or polars frame, a dict of arrays or a Minari data set.
 
     Args:
-        options: `columns`, `categorical`, `ends`, `actions`, `group`, `weight` and `ignore`. See `Options`.
+        options: the fields of `Options`.
     """
     given = Options.of(options)
     if isinstance(source, Logs):
@@ -81,9 +88,13 @@ def load_logs(source: Any, **options: Any) -> Logs:
         return source
     sheet = given.applied(open_sheet(source, given.columns))
     with sheet.locating():
-        declared = given.actions if any(given.actions) or given.columns else declared_actions(sheet.action_space)
-        schema = infer_schema(sheet, given.categorical, declared)
-    return logs_from_sheet(sheet, schema, given.ends)
+        declared = (
+            given.actions
+            if any(own is not None for own in given.actions) or given.columns
+            else declared_actions(sheet.action_space)
+        )
+        schema = infer_schema(sheet, given.categorical, declared, given.first_player)
+    return logs_from_sheet(sheet, schema, given.ends, given.reward_of)
 
 
 def _columns_named(sheet: Sheet, names: Iterable[str]) -> list[str]:
@@ -95,8 +106,13 @@ def _columns_named(sheet: Sheet, names: Iterable[str]) -> list[str]:
     return found
 
 
-def logs_from_sheet(sheet: Sheet, schema: Schema, ends: Ends | None) -> Logs:
-    sheet, ids, lengths = episodes.by_episode(sheet)
+def logs_from_sheet(sheet: Sheet, schema: Schema, ends: Ends | None, reward_of: turns.RewardOf | None = None) -> Logs:
+    if schema.seats:
+        with sheet.locating():
+            sheet = turns.as_simultaneous(sheet, schema, reward_of)
+    elif reward_of:
+        raise InputError("reward_of is for logs with a row per move, in the columns player and action.")
+    sheet, ids, lengths, arrival = episodes.by_episode(sheet)
     with sheet.locating():
         last_rows = np.cumsum(lengths) - 1
         continues = np.ones(sheet.frame.height, dtype=bool)
@@ -123,6 +139,7 @@ def logs_from_sheet(sheet: Sheet, schema: Schema, ends: Ends | None) -> Logs:
             *_masks(sheet, schema, last_rows),
             controls,
             *episodes.groups_and_weights(sheet, continues),
+            arrival,
         )
         unused, doubts = judge_unused(sheet, logs)
     renamed = [f"{name} is {header}" for name, header in sheet.headers.items() if plain_name(header) != name]
@@ -130,7 +147,12 @@ def logs_from_sheet(sheet: Sheet, schema: Schema, ends: Ends | None) -> Logs:
     return replace(logs, remarks=tuple(remarks), doubts=tuple(doubts))
 
 
-def infer_schema(sheet: Sheet, categorical: Iterable[str], declared: Sequence[Sequence[Label] | None]) -> Schema:
+def infer_schema(
+    sheet: Sheet,
+    categorical: Iterable[str],
+    declared: Sequence[Sequence[Label] | None],
+    first_player: Label | None = None,
+) -> Schema:
     for near_miss in ("obs", "observation", "state"):
         if near_miss in sheet and not any(name.startswith("obs_") for name in sheet.frame.columns):
             raise InputError(
@@ -148,6 +170,12 @@ def infer_schema(sheet: Sheet, categorical: Iterable[str], declared: Sequence[Se
     for feature in features:
         if feature.categories and feature.name not in forced:
             _refuse_respellings(sheet, feature.name, f"pass --categorical {feature.name}")
+    first, second = [*declared, None, None][:2]
+    if turns.by_moves(sheet):
+        moves = _action_labels(sheet, "", first)
+        return Schema(features, (moves, moves), seats=turns.seat_labels(sheet, first_player))
+    if first_player is not None:
+        raise InputError("first_player is for logs with a row per move, in the columns player and action.")
     controls = tuple(name for name in sheet.frame.columns if name.startswith("action_1_") and "action_1" not in sheet)
     if "action_2" not in sheet:
         for name in sheet.frame.columns:
@@ -157,34 +185,33 @@ def infer_schema(sheet: Sheet, categorical: Iterable[str], declared: Sequence[Se
                 )
     elif controls:
         raise InputError(f"{sheet.source}: continuous actions are supported in one-player logs only.")
-    first, second = [*declared, None, None][:2]
     return Schema(
         features,
         (
-            NO_CHOICE if controls else _action_labels(sheet, 1, first),
-            _action_labels(sheet, 2, second) if "action_2" in sheet else NO_CHOICE,
+            NO_CHOICE if controls else _action_labels(sheet, "_1", first),
+            _action_labels(sheet, "_2", second) if "action_2" in sheet else NO_CHOICE,
         ),
         2 if "action_2" in sheet else 1,
         controls,
     )
 
 
-def _action_labels(sheet: Sheet, player: int, declared: Sequence[Label] | None) -> tuple[Label, ...]:
+def _action_labels(sheet: Sheet, suffix: str, declared: Sequence[Label] | None) -> tuple[Label, ...]:
     if declared is not None:
         return tuple(map(as_label, declared))
-    column = f"action_{player}"
+    column = f"action{suffix}"
     played = sheet.labels(column)
     continuous = f"For a continuous action, name the column {column}_0."
     fractional = played.str.contains(r"^-?\d*[.,]\d+(e-?\d+)?$")
     refuse_first(fractional, column, f"{{}} is neither a whole number nor a label. {continuous}", played)
     distinct = played.unique()
     check_limit(len(distinct), MAX_ACTIONS, f"actions in {column}", continuous)
-    remedy = f"list the actions with --actions-{player}"
+    remedy = f"list the actions with --actions-{suffix[1:] or 1}"
     _refuse_respellings(sheet, column, remedy)
     problem = f"{{}} marks a missing value. Fill it in or remove the episode; if it is an action, {remedy}."
     refuse_first(played.is_in(distinct.filter(distinct.str.contains(MISSING)).implode()), column, problem, played)
     labels = [as_label(label) for label in distinct]
-    for name in (f"legal_{player}", f"next_legal_{player}"):
+    for name in (f"legal{suffix}", f"next_legal{suffix}"):
         if name in sheet:
             labels += [label for listed in legal_lists(sheet, name)[0] for label in listed]
     return sorted_labels(labels)

@@ -45,8 +45,12 @@ def players_in_order(keys: Iterable[Any], first: Any = None) -> list[Any] | None
         raise InputError(f"first_player must be one of {keys}, not {first!r}.")
     if first is not None:
         return sorted(keys, key=lambda key: key != first)
-    stems = {re.sub(r"\d+$|(?<![a-z])[a-z]$|[A-Z]$", "", str(key)) for key in keys}
-    return keys if len(stems) == 1 or keys != sorted(keys) else None
+    return keys if numbered(keys) or keys != sorted(keys) else None
+
+
+def numbered(names: Iterable[Any]) -> bool:
+    """Whether they differ only in a last number, or in a last letter that is A or B."""
+    return len({re.sub(r"\d+$|(?<![a-z])[ab]$|[AB]$", "", str(name)) for name in names}) == 1
 
 
 def declared_actions(space: Any) -> list[list[int]]:

@@ -11,7 +11,7 @@ from torchtzmg.data.logs import Logs
 from torchtzmg.data.schema import Pair
 from torchtzmg.data.states import States
 
-_MOSTLY = 0.6
+_MOSTLY, _OFTEN_NEW = 0.6, 0.1
 
 
 def sum_to_go(terms: np.ndarray, carry: np.ndarray) -> np.ndarray:
@@ -154,6 +154,13 @@ class Sample:
         played = (rows.sum((0, 2)) > 0)[:, None] & (rows.sum((0, 1)) > 0)
         well_visited = self.state_counts >= 50 * legal.sum((1, 2))
         return legal & (rows == 0) & (~played | well_visited[:, None, None])
+
+    @cached_property
+    def open_ended(self) -> bool:
+        """Whether an untried move is likely to lead where no log has been, as moves tried once show (Good-Turing)."""
+        once = (self.cell_counts.ravel()[self.cell] == 1) & (self.next_state >= 0)
+        arrivals = np.bincount(self.next_state + 1)[self.next_state[once] + 1]
+        return bool(self.states_recur and once.any() and np.mean(arrivals == 1) > _OFTEN_NEW)
 
     def returns_to_go(self) -> np.ndarray:
         return sum_to_go(self.logs.reward, self.gamma * self.logs.following(self.usable, np.array(False)))

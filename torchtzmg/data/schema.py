@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any
 from unicodedata import normalize
@@ -45,6 +45,7 @@ class Schema:
     actions: tuple[tuple[Label, ...], tuple[Label, ...]]
     players: int = 2
     controls: tuple[str, ...] = ()  # the columns of a continuous action
+    seats: tuple[str, ...] = field(default=(), repr=False)  # in logs with a row per move: `player`, player 1's first
 
     def __post_init__(self) -> None:
         for player, labels in enumerate(self.actions, 1):
@@ -79,6 +80,7 @@ class Schema:
         counts = " and ".join(map(str, self.n_actions[: self.players]))
         actions = f"continuous actions {', '.join(self.controls)}" if self.controls else f"{counts} actions"
         state = f"state {', '.join(shown)}{more}" if shown else "one state (no obs_* columns)"
+        actions += f", in turns (player 1 is {self.seats[0]})" if self.seats else ""
         return f"{state}; {'two players' if self.players == 2 else 'one player'} with {actions}"
 
     def read_obs(self, sheet: Sheet, prefix: str = "", required: bool = True) -> np.ndarray:
@@ -106,10 +108,13 @@ class Schema:
         return columns
 
     def read_legal(self, sheet: Sheet, player: int, prefix: str = "") -> np.ndarray:
+        return self.read_masks(sheet, f"{prefix}legal_{player + 1}", self.actions[player])
+
+    @staticmethod
+    def read_masks(sheet: Sheet, column: str, actions: Sequence[Label]) -> np.ndarray:
         """A mask per row; all False where the cell is blank."""
-        column = f"{prefix}legal_{player + 1}"
         lists, list_of = legal_lists(sheet, column)
-        position = {label: index for index, label in enumerate(self.actions[player])}
+        position = {label: index for index, label in enumerate(actions)}
         masks = np.zeros((len(lists), len(position)), dtype=bool)
         for index, labels in enumerate(lists):
             for unknown in set(labels) - position.keys():
@@ -128,7 +133,13 @@ class Schema:
             for item in stored["features"]
         )
         first, second = stored["actions"]
-        return cls(features, (tuple(first), tuple(second)), stored["players"], tuple(stored["controls"]))
+        return cls(
+            features,
+            (tuple(first), tuple(second)),
+            stored["players"],
+            tuple(stored["controls"]),
+            tuple(stored.get("seats", ())),
+        )
 
 
 def grid_names(shape: Sequence[int]) -> list[str]:
@@ -151,14 +162,14 @@ def category_feature(sheet: Sheet, name: str) -> Feature:
 
 
 def needs_exact_labels(sheet: Sheet, name: str) -> bool:
-    """Whether the numbers are ids so large that floats would merge them, or nearly."""
-    values = sheet.numbers(name, required=False, remedy=_not_a_number(name))
-    largest = np.fmax.reduce(np.abs(values))
-    if not largest * _RESOLUTION > 1:
+    """Whether the numbers are ids that floats would merge, or nearly: very large ones, or 0101 beside 101."""
+    values, column = sheet.numbers(name, required=False, remedy=_not_a_number(name)), sheet.column(name)
+    padded = column.dtype == pl.String and column.str.contains(r"^0\d+$").any()
+    if not (padded or np.fmax.reduce(np.abs(values)) * _RESOLUTION > 1) or (values % 1 > 0).any():
         return False
     distinct = np.unique(values[~np.isnan(values)])
     merged = len(distinct) < sheet.labels(name, required=False).drop_nulls().n_unique()
-    crowded = len(distinct) <= MAX_CATEGORIES and (np.diff(distinct) < _RESOLUTION * largest).any()
+    crowded = len(distinct) <= MAX_CATEGORIES and (np.diff(distinct) < _RESOLUTION * np.abs(distinct[1:])).any()
     return bool(merged or crowded)
 
 

@@ -122,14 +122,16 @@ def stream_logs(source: Any, shard_rows: int = SHARD_ROWS, **options: Any) -> Sh
     def load(schema: Schema, like: Sheet, index: int) -> Logs:
         frame = concatenated([piece(*place) for place in pieces[index]])
         own = Sheet(frame.drop(_FILE, _ROW), name, frame[_ROW].to_numpy(), like.headers, files=frame[_FILE])
-        return logs_from_sheet(own, schema, given.ends)
+        return logs_from_sheet(own, schema, given.ends, given.reward_of)
 
     weakref.finalize(load, scratch.close)
     with reading(name):
         count = _shard_count(files, given, shard_rows)
         for sheet in _sheets(files, given):
             with sheet.locating():
-                found, shard = infer_schema(sheet, given.categorical, given.actions), _unit_keys(sheet) % count
+                first_player = schema.seats[0] if schema and schema.seats else given.first_player
+                found = infer_schema(sheet, given.categorical, given.actions, first_player)
+                shard = _unit_keys(sheet) % count
             schema = found if schema is None else _merged(schema, found, sheet.source)
             places = pl.lit(sheet.source, file_names).alias(_FILE), pl.Series(_ROW, sheet.lines)
             located = sheet.frame.with_columns(*places)[np.argsort(shard, kind="stable")]

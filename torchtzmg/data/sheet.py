@@ -14,10 +14,12 @@ from torchtzmg.data.moments import parsed_seconds, seconds
 from torchtzmg.errors import InputError, RowError, suggest
 
 MISSING = r"(?i)^(nan|na|n/a|<na>|nat|null|-?inf(inity)?|#n/a|#[a-z/0]+[!?])$"  # as R, pandas and spreadsheets write it
-_OUR_HEADERS = ("episode", "action", "reward", "obs_", "p1_", "p2_", "step", "legal")
+_OUR_HEADERS = ("episode", "action", "reward", "obs_", "p1_", "p2_", "step", "legal", "player")
+_ARRAYS = ("obs", "next_obs", "action_1")
 _FLAGS = {"true": "1", "false": "0"}
 _FLAG_WORDS = _FLAGS | {"yes": "1", "no": "0", "t": "1", "f": "0", "y": "1", "n": "0"}
 _DECIMAL_COMMA = r"^[+-]?\d*,\d+([eE][+-]?\d+)?$"
+_WHOLE = r"^[+-]?[1-9]\d*$"
 _GROUPED = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 
 
@@ -49,19 +51,19 @@ def _ungrouped(text: pl.Series) -> pl.Series:
     """Without thousands separators, where some cell shows beyond doubt which mark that is."""
     for mark, decimal in ((",", r"\."), (r"\.", ","), (r"[\s']", "[.,]")):
         grouped = rf"^[+-]?[1-9]\d{{0,2}}({mark}\d{{3}})+"
-        shown = text.str.contains(rf"{grouped}({decimal}\d+|{mark}\d{{3}})$").any()
+        shown = text.str.contains(rf"{grouped}({decimal}\d+|{mark}\d{{3}}){'?' * (decimal == '[.,]')}$").any()
         if shown and text.filter(text.str.contains(mark)).str.contains(rf"{grouped}({decimal}\d+)?$").all():
             return text.str.replace_all(mark, "")
     return text
 
 
-def _unpacked(column: pl.Series) -> list[pl.Series]:
-    """An observation or action that holds an array in each cell as `name_0`, `name_1`, ...; likewise a record."""
-    if not column.dtype.is_nested() or not column.name.startswith(("obs", "next_obs", "action_1")):
+def unpacked(column: pl.Series) -> list[pl.Series]:
+    """A column that holds an array in each cell as `name_0`, `name_1`, ...; likewise a record."""
+    if not column.dtype.is_nested():
         return [column]
     if column.dtype == pl.Struct:
         fields = (part.alias(f"{column.name}_{plain_name(part.name)}") for part in column.struct.unnest())
-        return [piece for part in fields for piece in _unpacked(part)]
+        return [piece for part in fields for piece in unpacked(part)]
     lists = column.arr.to_list() if column.dtype == pl.Array else column
     lengths = lists.list.len()
     width = int(lengths.fill_null(0).to_numpy().max())
@@ -70,7 +72,7 @@ def _unpacked(column: pl.Series) -> list[pl.Series]:
         (lengths != width).fill_null(False), column.name, f"holds {{}} values where others hold {width}.", lengths
     )
     parts = (lists.list.get(index, null_on_oob=True).alias(f"{column.name}_{index}") for index in range(width))
-    return [piece for part in parts for piece in _unpacked(part)]
+    return [piece for part in parts for piece in unpacked(part)]
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,7 @@ class Sheet:
     source: str
     lines: np.ndarray | None = None  # each row's number in the source, where that is not its position
     headers: Mapping[str, str] = field(default_factory=dict)  # our name -> the user's
-    semicolons: bool = False
+    unusual_marks: bool = False  # whether its separator leaves the comma free to be a decimal mark
     files: pl.Series | None = None  # each row's file, where the source is several
     remarks: tuple[str, ...] = ()  # on how it was read
     action_space: object = None  # where the source declares one
@@ -114,7 +116,7 @@ class Sheet:
             self, frame=pl.DataFrame({name: self._columns[header] for name, header in headers.items()}), headers=headers
         )
         with named.locating():
-            parts = [part for column in named.frame for part in _unpacked(column)]
+            parts = [part for own in named.frame for part in (unpacked(own) if own.name.startswith(_ARRAYS) else [own])]
         if len({part.name for part in parts}) < len(parts):
             raise InputError(f"{self.source}: a column of arrays unpacks to the name of another column. Rename one.")
         return replace(named, frame=pl.DataFrame(parts))
@@ -156,6 +158,9 @@ class Sheet:
         column = self.column(name)
         if column.dtype.is_nested():
             raise RowError(0, name, "holds lists where single values are expected.")
+        if column.dtype == pl.Object:  # such as UUIDs
+            column = pl.Series(name, [None if cell is None else str(cell) for cell in column])
+        column = column.bin.encode("hex") if column.dtype == pl.Binary else column
         column = seconds(column) if column.dtype == pl.Duration else column
         column = column.fill_nan(None) if column.dtype.is_float() else column
         return column.cast(pl.String).str.normalize("NFC").str.strip_chars().replace("", None)
@@ -163,7 +168,10 @@ class Sheet:
     def labels(self, name: str, required: bool = True) -> pl.Series:
         """Text in which 1.0 and 1 are the same label."""
         whole = self.column(name).dtype.is_integer()
-        labels = self.column(name).cast(pl.String) if whole else self.text(name).str.replace(r"^(-?\d+)[.,]0+$", "$1")
+        labels = self.column(name).cast(pl.String) if whole else self.text(name)
+        if not whole and labels.str.contains(r"\d[.,]0+$").any():
+            thousands = labels.str.contains(_WHOLE).any() and labels.str.contains(_GROUPED).any()  # 999, then 1,000
+            labels = labels.str.replace(r"^(-?\d+)[.,]0{1,2}$" if thousands else r"^(-?\d+)[.,]0+$", "$1")
         if required:
             refuse_first(labels.is_null(), name, "is blank. Fill it in.")
         return labels
@@ -200,9 +208,9 @@ class Sheet:
         column = self.column(name)
         if column.dtype.is_numeric() or column.dtype == pl.Boolean:
             return column.cast(pl.Float64)
-        if column.dtype.is_temporal():
+        if column.dtype.is_temporal() and (column.dtype == pl.Duration or name != "reward"):
             return seconds(column)
-        if column.dtype == pl.String and not self.semicolons:
+        if column.dtype == pl.String and not self.unusual_marks:
             parsed = column.cast(pl.Float64, strict=False)
             if parsed.null_count() == column.null_count():
                 return parsed
@@ -221,8 +229,10 @@ class Sheet:
         unclear = "{} could hold a decimal mark or a thousands separator. Save numbers without separators."
         if comma.any() and point.any():
             refuse_first(comma, name, "{} has a comma where other rows have a point. Use one decimal mark.", text)
-        if grouped.any() and not ((comma | point) & ~grouped).any() and comma.any() != self._has_decimal_commas:
-            refuse_first(grouped, name, unclear, text)
+        if grouped.any() and not ((comma | point) & ~grouped).any():
+            # A writer that pads decimals with zeros would have padded the whole numbers too.
+            padded = (grouped & text.str.ends_with("0")).any() and text.str.contains(_WHOLE).any()
+            refuse_first(grouped & (padded or comma.any() != self._has_decimal_commas), name, unclear, text)
 
     @cached_property
     def _has_decimal_commas(self) -> bool:

@@ -68,7 +68,9 @@ def _joined(parts: list[Sheet], source: str) -> Sheet:
     lines = [np.arange(part.frame.height) + 1 if part.lines is None else part.lines for part in parts]
     with reading(source):
         frame = concatenated([part.frame for part in parts])
-    return Sheet(frame, source, np.concatenate(lines), parts[0].headers, any(part.semicolons for part in parts), files)
+    return Sheet(
+        frame, source, np.concatenate(lines), parts[0].headers, any(part.unusual_marks for part in parts), files
+    )
 
 
 def concatenated(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:

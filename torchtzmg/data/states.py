@@ -34,6 +34,11 @@ def find_keys(keys: np.ndarray, among: np.ndarray) -> np.ndarray:
     return np.where(among[nearest] == keys, nearest, -1)
 
 
+def has_choice(mask: Any) -> Any:
+    """Per row of an array or a tensor: whether it allows anything but waiting, which is the first action."""
+    return mask[:, 1:].any(1)
+
+
 def uniform_over(masks: Pair) -> Pair:
     first, second = (mask / mask.sum(1, keepdims=True) for mask in masks)
     return first, second
@@ -45,13 +50,15 @@ class States:
     obs: np.ndarray
     masks: Pair | None = None
     step: np.ndarray | None = None  # present under a horizon, where the step is part of the state
+    mover: np.ndarray | None = None  # in a sample of turn-taking games: 1 where player 2 moves. The masks imply it
 
     def __len__(self) -> int:
         return len(self.obs)
 
     def __getitem__(self, rows: np.ndarray | slice) -> "States":
         masks = self.masks and (self.masks[0][rows], self.masks[1][rows])
-        return replace(self, obs=self.obs[rows], masks=masks, step=None if self.step is None else self.step[rows])
+        step, mover = (None if own is None else own[rows] for own in (self.step, self.mover))
+        return States(self.schema, self.obs[rows], masks, step, mover)
 
     @cached_property
     def legal(self) -> Pair:
@@ -64,8 +71,12 @@ class States:
 
     @cached_property
     def rows(self) -> np.ndarray:
-        """The observation, then the step if there is one."""
-        return self.obs if self.step is None else np.column_stack([self.obs, self.step])
+        """The observation, then the mover and the step if there are such."""
+        more = [own for own in (self.mover, self.step) if own is not None]
+        return np.column_stack([self.obs, *more]) if more else self.obs
+
+    def without_mover(self) -> "States":
+        return self if self.mover is None else replace(self, mover=None)
 
     @cached_property
     def mask_keys(self) -> np.ndarray:
@@ -75,10 +86,12 @@ class States:
     def like(self, rows: np.ndarray, masks: Pair | None = None) -> "States":
         """Other states of this schema, given like `rows`."""
         step = None if self.step is None else rows[:, -1].astype(np.int64)
-        return States(self.schema, rows[:, : self.obs.shape[1]], masks, step)
+        width = self.obs.shape[1]
+        return States(self.schema, rows[:, :width], masks, step, None if self.mover is None else rows[:, width].round())
 
     def keys(self) -> np.ndarray:
-        return row_keys(np.column_stack([self.rows, *self.masks]) if self.masks else self.rows)
+        rows = self.without_mover().rows
+        return row_keys(np.column_stack([rows, *self.masks]) if self.masks else rows)
 
     def distinct(self) -> tuple["States", np.ndarray]:
         """The distinct states, and which one each of these is."""

@@ -1,6 +1,8 @@
 """Columns that are not read. Most change nothing; one that would change the answer must not pass in silence."""
 
 import re
+from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 import polars as pl
@@ -8,19 +10,35 @@ import polars as pl
 from torchtzmg.data.dependence import codes, depends, explained, neighbourhoods
 from torchtzmg.data.episodes import GROUP, WEIGHT
 from torchtzmg.data.logs import Logs
-from torchtzmg.data.sheet import Sheet, refuse_first
+from torchtzmg.data.misnamed import numbers_in, refuse_misnamed
+from torchtzmg.data.sheet import Sheet, unpacked
 from torchtzmg.errors import InputError
 
 _READ = re.compile(
     r"episode|step|reward|terminated|truncated|(action|prob|(next_)?legal)_[12]|(next_)?obs_.*|action_1_.*"
 )
-_OTHER_REWARD = re.compile(r"(reward_?p?[12]|(p[12]|player_?[12]|opp|opponent)_reward)")
-_AFTERWARD = re.compile(r"next_|return|result|winner|outcome|final|total|after|reward|prob")
-_GROUPING = re.compile(r"player|team|match|group|user|subject|session|season|date|day|weight|id$")
-_MOST_COLUMNS, _MOST_ROWS = 64, 100_000
-_FEW_LEVELS, _MOST_LABELS, _BINS = 12, 200, 4
-_ERRORS, _LEAST_SHARE = 6.0, 0.01  # an effect's standard errors, and its share of the rewards' variance
+# Names never raise a doubt or clear one alone. They settle what the data leave open.
+_AFTERWARD = re.compile(r"next_|return|result|win|won|outcome|final|total|after|reward|payoff|prob|goal|score")
+_OPPONENT = re.compile(r"action|move|opp|rival|enemy|their|defend|keeper|(p|player_?)2|_b$")
+_GROUPING = re.compile(r"player(?!_?2)|team(?!_b)|match|group|user|subject|session|season|date|day|(^|_)id$")
+_MOST_COLUMNS, _MOST_PAIRED, _MOST_ROWS = 64, 10, 50_000
+_FEW_LEVELS, _ROWS_PER_LEVEL, _BINS = 12, 8, 4
+_ERRORS, _LEAST_SHARE = 6.0, 0.01  # an effect's standard errors, and its share of the variance
 _DETERMINED, _PROXY = 0.97, 0.2  # shares of variance
+
+
+@dataclass(frozen=True)
+class _Column:
+    name: str
+    level: np.ndarray  # each row's rank among the distinct values
+    numbers: np.ndarray | None
+
+    @property
+    def splits(self) -> list[np.ndarray]:
+        """Coarse, then fine. There is none for free text."""
+        count = self.level.max() + 1
+        binned = [self.level * _BINS // count] * bool(self.numbers is not None and count > _FEW_LEVELS)
+        return binned + [self.level] * bool(count <= max(_FEW_LEVELS, len(self.level) / _ROWS_PER_LEVEL))
 
 
 def judge_unused(sheet: Sheet, logs: Logs) -> tuple[list[str], list[str]]:
@@ -30,122 +48,131 @@ def judge_unused(sheet: Sheet, logs: Logs) -> tuple[list[str], list[str]]:
     """
     names = [name for name in sheet.frame.columns if not _READ.fullmatch(name) and name not in (GROUP, WEIGHT)]
     names = [name for name in names if sheet.column(name).null_count() < len(logs)]
-    scalars = [name for name in names if not sheet.column(name).dtype.is_nested()][:_MOST_COLUMNS]
-    for name in scalars:
-        _refuse_general_sum(sheet, logs, name)
-        _refuse_disorder(sheet, logs, name)
-    levels = {name: own for name in scalars if (own := _levels(sheet, logs, name)) is not None}
+    for name in names:
+        refuse_misnamed(sheet, logs, name)
     doubts = []
-    for together in _matter(sheet, logs, levels) if levels and logs.controls is None else ():
-        shown = [sheet.headers.get(name, name) for name in together]
+    for together in _Tests(logs, _columns(sheet, names)).matter() if names and logs.controls is None else ():
+        name, shown = together[0].name, [sheet.headers.get(column.name, column.name) for column in together]
+        choices = [f"If the players saw it before moving, map it with --column obs_{name}={shown[0]}."]
+        choices += [f"If it is player 2's action, with --column action_2={shown[0]}."] * (logs.schema.players == 1)
+        choices += [f"If it ties episodes together, pass --group {shown[0]}; if it weighs them, --weight {shown[0]}."]
         problem = f"The rewards depend on {' and '.join(map(repr, shown))}, which is not read."
-        remedy = f"If the players saw it, map it with --column obs_{together[0]}={shown[0]}. "
-        remedy += f"If it is player 2's action, with --column action_2={shown[0]}. " * (logs.schema.players == 1)
-        remedy += f"If it ties episodes together, pass --group {shown[0]}. Otherwise pass --ignore {shown[0]}."
-        lacking = not logs.schema.features or _may_be_opponent(sheet, logs, together[0])
-        if lacking and not _GROUPING.search(together[0].replace("player_2", "")):
-            raise InputError(f"{sheet.source}: {problem} {remedy}")
-        doubts.append(f"{problem} {remedy}")
+        doubts.append(" ".join([problem, *choices, f"Otherwise pass --ignore {shown[0]}."]))
+        lacking = not logs.schema.features or (logs.schema.players == 1 and _OPPONENT.search(name))
+        if lacking and not (_GROUPING.search(name) or "weight" in name):
+            raise InputError(f"{sheet.source}: {doubts[-1]}")
     return [sheet.headers.get(name, name) for name in names], doubts
 
 
-def _numbers(sheet: Sheet, name: str) -> np.ndarray | None:
-    """None unless every cell is a finite number."""
-    try:
-        return sheet.numbers(name)
-    except InputError:
-        return None
+def _columns(sheet: Sheet, names: list[str]) -> list[_Column]:
+    """Those that vary, without clocks and row numbers, whose effect is drift."""
+    parts, columns = list[pl.Series](), []
+    for name in names[:_MOST_COLUMNS]:
+        try:
+            parts += unpacked(sheet.column(name))[:_MOST_COLUMNS]
+        except InputError:  # lists of unequal length
+            continue
+    for part in parts[:_MOST_COLUMNS]:
+        own = Sheet(part.to_frame(), sheet.source, unusual_marks=sheet.unusual_marks)
+        numbers = numbers_in(own, part.name)
+        level = codes(own.text(part.name).fill_null("").rank("dense").to_numpy() if numbers is None else numbers)
+        clock = level.max() > _MOST_COLUMNS and (np.diff(level) >= 0).all()
+        if level.any() and not clock:
+            columns.append(_Column(part.name, level, None if numbers is None else np.nan_to_num(numbers)))
+    return [column for column in columns if column.splits]
 
 
-def _refuse_general_sum(sheet: Sheet, logs: Logs, name: str) -> None:
-    other = _numbers(sheet, name) if _OTHER_REWARD.fullmatch(name) else None
-    if other is None or np.array_equal(other, logs.reward):
-        return
-    total, rounding = logs.reward + other, 1e-3 * np.ptp(logs.reward) + 1e-6 * np.abs(logs.reward).max()
-    by_game = logs.per_episode(total)[logs.terminated]
-    if not len(by_game) or np.ptp(by_game) > rounding:
-        problem = (
-            "the two players' rewards sum to {} here, and not to one constant, so the game is not zero-sum. "
-            "Give half their difference as the reward, or pass --ignore for this column."
+class _Tests:
+    def __init__(self, logs: Logs, columns: list[_Column]) -> None:
+        self._logs, self._columns, self._rows = logs, columns, slice(_MOST_ROWS)
+        self._place, self._exact = neighbourhoods(logs.obs[self._rows])
+        self._cell = codes(self._place, *logs.actions[self._rows].T)
+
+    def matter(self) -> list[list[_Column]]:
+        """The columns that matter alone or, failing that, a pair that matters together."""
+        parts = self._parts_of_reward()
+        weights = [[own] for own in self._columns if "weight" in own.name and self._restates_result(own)]
+        tested = [own for own in self._columns if own.name not in parts and not self._is_outcome(own)]
+        # Where states do not recur, a column that follows them may only be refining what is read.
+        tested = [own for own in tested if self._exact or explained(own.splits[0][self._rows], self._place) < _PROXY]
+        alone = weights + [[own] for own in tested if self._matters_alone(own)]
+        pairs = (list(pair) for pair in combinations(tested[:_MOST_PAIRED], 2))
+        together = (
+            pair for pair in pairs if self._changes_best(self._logs.reward, codes(*(own.splits[0] for own in pair)))
         )
-        refuse_first(np.abs(total - np.median(total)) > rounding, name, problem, total)
+        return alone or [pair for pair in [next(together, None)] if pair]
 
+    def _changes_best(self, reward: np.ndarray, split: np.ndarray) -> bool:
+        """Whether it changes what one move earns beside another."""
+        here, within = (codes(own, split[self._rows]) for own in (self._place, self._cell))
+        return depends(reward[self._rows], [self._cell, here], [within], _ERRORS, _LEAST_SHARE)
 
-def _refuse_disorder(sheet: Sheet, logs: Logs, name: str) -> None:
-    """A column that counts each episode's rows, though neither up nor down, is the order that the rows have lost."""
-    values = _numbers(sheet, name) if "step" not in sheet and (logs.lengths > 2).sum() >= _FEW_LEVELS else None
-    if values is not None and np.array_equal(values[np.lexsort((values, logs.episode))] - values.min(), logs.step):
-        jumps = (np.abs(np.diff(values, prepend=0)) != 1) & (logs.step > 0)
-        problem = f"the rows are not in this order. If it is the step, map it with --column step={name}."
-        refuse_first(jumps, name, problem)
+    def _shifts(self, values: np.ndarray, given: np.ndarray, split: np.ndarray) -> bool:
+        on = [split[self._rows], codes(self._place, split[self._rows])]
+        return depends(values[self._rows], [given], on, _ERRORS, _LEAST_SHARE)
 
+    def _goes_with_actions(self, column: _Column) -> bool:
+        actions = self._logs.actions[self._rows]
+        on = [codes(*actions.T), *actions.T, self._cell]
+        return depends(1.0 * column.splits[0][self._rows], [self._place], on, _ERRORS / 2, 0.0)
 
-def _may_be_opponent(sheet: Sheet, logs: Logs, name: str) -> bool:
-    own = {label for label in logs.schema.actions[0] if isinstance(label, str)}
-    alike = (
-        bool(re.search("action|move|opp", name)) or len(own & set(sheet.labels(name, required=False).head(1000))) > 1
-    )
-    return logs.schema.players == 1 and alike
-
-
-def _levels(sheet: Sheet, logs: Logs, name: str) -> np.ndarray | None:
-    """A few classes of a column. None for a constant, an id, a clock, free text, or what is known only afterward."""
-    if _AFTERWARD.search(name) or sheet.column(name).dtype in (pl.Object, pl.Binary):
-        return None
-    numbers = _numbers(sheet, name)
-    level = codes(sheet.text(name).fill_null("").rank("dense").to_numpy() if numbers is None else numbers)
-    count = level.max() + 1
-    if count < 2 or (count > _FEW_LEVELS and (np.diff(level) >= 0).all()) or (numbers is None and count > _MOST_LABELS):
-        return None
-    if _is_outcome(logs, level, numbers) and not _may_be_opponent(sheet, logs, name):
-        return None
-    return level if numbers is None or count <= _FEW_LEVELS else level * _BINS // count
-
-
-def _is_outcome(logs: Logs, level: np.ndarray, numbers: np.ndarray | None) -> bool:
-    """Whether it restates the row's reward or ending, the game's result, or a running score."""
-    ended = logs.following(np.zeros(len(logs)), logs.terminated)
-    result = np.sign(logs.returns())[logs.episode]
-    paid = codes(logs.reward if len(np.unique(logs.reward)) <= _FEW_LEVELS else np.sign(logs.reward), ended)
-    restated = [explained(level, paid), explained(level, codes(result))]
-    if level.max() < _FEW_LEVELS:
-        restated += [explained(logs.reward, level), explained(result, level)]
-    if numbers is not None:
-        gained = np.where(logs.step > 0, np.diff(numbers, prepend=0), numbers)
-        restated += [explained(gained, paid), *(_squared_correlation(own, logs.reward) for own in (numbers, gained))]
-    return max(restated) > _DETERMINED
-
-
-def _squared_correlation(first: np.ndarray, second: np.ndarray) -> float:
-    return float(np.corrcoef(first, second)[0, 1] ** 2) if np.ptp(first) and np.ptp(second) else 0.0
-
-
-def _matter(sheet: Sheet, logs: Logs, levels: dict[str, np.ndarray]) -> list[list[str]]:
-    """The columns that change which action is best, each alone or else all together.
-
-    With no state to stand in for it, one that only shifts the reward matters too, if it may be steered or confound.
-    """
-    rows = slice(_MOST_ROWS)
-    place, exact = neighbourhoods(logs.obs[rows])
-    reward, cell = logs.reward[rows], codes(place, *logs.actions[rows].T)
-
-    def stands_out(values: np.ndarray, given: list[np.ndarray], within: np.ndarray) -> bool:
-        return depends(values, given, [within], _ERRORS, _LEAST_SHARE)
-
-    def matters(name: str, level: np.ndarray) -> bool:
-        if not exact and explained(level, place) > _PROXY:  # it may only refine a state that is read
-            return False
-        here, split = codes(place, level), codes(cell, level)
-        if stands_out(reward, [cell, here], split):
+    def _matters_alone(self, column: _Column) -> bool:
+        logs, tied = self._logs, self._goes_with_actions(column)
+        following = logs.following(logs.reward, np.array(0.0))
+        if any(
+            self._changes_best(own, split) for own in (logs.reward, following)[: 2 - tied] for split in column.splits
+        ):
             return True
-        lasts = explained(level, logs.episode[rows]) > _DETERMINED
-        heeded = logs.probs[0] is None and stands_out(
-            1.0 * (logs.actions[rows, 0] == logs.actions[0, 0]), [place], here
-        )
-        shifting = _may_be_opponent(sheet, logs, name) or (not logs.schema.features and (heeded or not lasts))
-        return shifting and stands_out(reward, [cell], here)
+        # One that only shifts the reward matters if it is an opponent, is steered, confounds, or ties games together.
+        lasts = explained(column.level, logs.episode) > _DETERMINED
+        opponent = logs.schema.players == 1 and bool(_OPPONENT.search(column.name))
+        steered, confounds = not (lasts or logs.schema.features), tied and lasts and logs.probs[0] is None
+        ties = lasts and logs.group is None and bool(_GROUPING.search(column.name))
+        suspect = opponent or steered or confounds or ties
+        return suspect and any(self._shifts(logs.reward, self._cell, split) for split in column.splits)
 
-    alone = [[name] for name, level in levels.items() if matters(name, level[rows])]
-    if alone or len(levels) < 2:
-        return alone
-    return [list(levels)] * matters(next(iter(levels)), codes(*(level[rows] for level in levels.values())))
+    def _restates_result(self, column: _Column) -> bool:
+        """Whether it follows from the row's reward or the game's result, or gives one of those away."""
+        logs = self._logs
+        paid = codes(logs.reward if len(np.unique(logs.reward)) <= _FEW_LEVELS else np.sign(logs.reward))
+        result = np.sign(logs.returns())[logs.episode]
+        shares = [explained(column.level, paid), explained(column.level, codes(result))]
+        if column.level.max() < _FEW_LEVELS:
+            shares += [explained(logs.reward, column.level), explained(result, column.level)]
+        return max(shares) > _DETERMINED
+
+    def _is_outcome(self, column: _Column) -> bool:
+        """Whether it is known only after the move. What the players saw before does not depend on their actions."""
+        logs, named, restates = self._logs, bool(_AFTERWARD.search(column.name)), self._restates_result(column)
+        if logs.schema.players == 1 and _OPPONENT.search(column.name) and not named:
+            return False
+        if logs.lengths.max() > 1:
+            ended = codes(logs.following(np.zeros(len(logs)), np.ones(logs.n_episodes) + logs.terminated))
+            if restates or explained(column.level, ended) > _DETERMINED or self._is_running_score(column):
+                return True
+        return (named and restates) or ((named or restates) and self._goes_with_actions(column))
+
+    def _is_running_score(self, column: _Column) -> bool:
+        if column.numbers is None:
+            return False
+        logs = self._logs
+        gained = np.where(logs.step > 0, np.diff(column.numbers, prepend=0), column.numbers)
+        return max(explained(gained, codes(np.sign(logs.reward))), _linear_share(logs.reward, [gained])) > _DETERMINED
+
+    def _parts_of_reward(self) -> list[str]:
+        """The columns of amounts, if the reward is a sum of those, as of revenue and cost."""
+        amounts = {
+            own.name: own.numbers for own in self._columns if own.numbers is not None and own.level.max() >= _FEW_LEVELS
+        }
+        return list(amounts) * (_linear_share(self._logs.reward, list(amounts.values())) > _DETERMINED)
+
+
+def _linear_share(values: np.ndarray, columns: list[np.ndarray]) -> float:
+    """The share of the variance that a linear fit explains."""
+    if not columns or not np.ptp(values):
+        return 0.0
+    inputs = np.column_stack([np.ones(len(values)), *((own - own.mean()) / (own.std() or 1) for own in columns)])[
+        :_MOST_ROWS
+    ]
+    left = values[:_MOST_ROWS] - inputs @ np.linalg.lstsq(inputs, values[:_MOST_ROWS])[0]
+    return float(1 - left.var() / values.var())

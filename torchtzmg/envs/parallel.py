@@ -1,28 +1,31 @@
-"""PettingZoo parallel envs, in and out. Needs the pettingzoo extra."""
+"""PettingZoo envs, in and out. Needs the pettingzoo extra."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import gymnasium as gym
 import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 from pettingzoo import AECEnv, ParallelEnv
+from pettingzoo.utils.conversions import aec_to_parallel
 
 from torchtzmg.envs.game import Game
 from torchtzmg.envs.gym_env import TwoPlayerEnv
+from torchtzmg.envs.taking_turns import TakingTurns, mask_in, without_mask
 from torchtzmg.errors import InputError
 
 
 class FromPettingZoo(gym.Env):
-    """A two-agent parallel env as a two-player env. The first agent is player 1.
+    """A two-agent parallel or AEC env as a two-player env. The first agent is player 1.
 
     Args:
         shared_state: makes the state that both players see from the dict of observations, where those differ.
     """
 
-    def __init__(self, env: ParallelEnv, shared_state: Callable[[dict[Any, Any]], Any] | None = None) -> None:
+    def __init__(self, env: ParallelEnv | AECEnv, shared_state: Callable[[dict[Any, Any]], Any] | None = None) -> None:
         if isinstance(env, AECEnv):
-            raise InputError("This is an AEC env, whose players take turns. FromPettingZoo needs a parallel env.")
+            at_once = env.metadata.get("is_parallelizable")
+            env = aec_to_parallel(env) if at_once else TakingTurns(env, one_view=shared_state is None)
         self.env, self._shared_state, self._agents = env, shared_state, list(env.possible_agents)
         spaces = [env.action_space(agent) for agent in self._agents]
         choices = [space for space in spaces if isinstance(space, gym.spaces.Discrete)]
@@ -33,7 +36,7 @@ class FromPettingZoo(gym.Env):
         if shared_state:
             self.observation_space = gym.spaces.Box(-np.inf, np.inf, np.shape(shared_state(env.reset()[0])), np.float64)
         else:
-            self.observation_space = _without_mask(space.spaces) if isinstance(space, gym.spaces.Dict) else space
+            self.observation_space = without_mask(space.spaces) if isinstance(space, gym.spaces.Dict) else space
             if isinstance(self.observation_space, dict):
                 self.observation_space = gym.spaces.Dict(self.observation_space)
 
@@ -57,25 +60,17 @@ class FromPettingZoo(gym.Env):
     def _shown(self, observations: dict[Any, Any], infos: dict[Any, Any]) -> tuple[Any, dict[str, Any]]:
         info = {}
         for player, agent in enumerate(self._agents, 1):
-            for holder in (observations[agent], infos.get(agent)):
-                if isinstance(holder, Mapping) and "action_mask" in holder:
-                    info[f"legal_{player}"] = np.array(holder["action_mask"], dtype=np.int8)
+            if (mask := mask_in(observations[agent], infos.get(agent))) is not None:
+                info[f"legal_{player}"] = mask
         if self._shared_state:
             return np.array(self._shared_state(observations), dtype=float), info
-        first, second = (_without_mask(observations[agent]) for agent in self._agents)
+        first, second = (without_mask(observations[agent]) for agent in self._agents)
         if not data_equivalence(first, second, exact=True):
             raise InputError(
                 "The players have different observations, and hidden information is not supported. "
                 "If both can work out one state, pass shared_state=function."
             )
         return first, info
-
-
-def _without_mask(seen: Any) -> Any:
-    if not isinstance(seen, Mapping):
-        return seen
-    rest = {key: value for key, value in seen.items() if key != "action_mask"}
-    return rest["observation"] if rest.keys() == {"observation"} else rest
 
 
 class ToPettingZoo(ParallelEnv):

@@ -11,7 +11,6 @@ from torchtzmg.data.schema import Pair
 from torchtzmg.data.states import States
 from torchtzmg.envs.game import Game
 from torchtzmg.errors import InputError
-from torchtzmg.exact.tables import joint
 from torchtzmg.policies.profiles import Profile, sample_rows
 
 # From the open games' positions and the step: their next positions, which of them ended, and what to record.
@@ -67,8 +66,8 @@ def _by_tables(game: Game, profile: Profile, episodes: int, max_steps: int, rng:
     """One draw per step picks both actions and their outcome together."""
     tabulated = game.tabulated
     states, policies = tabulated.states, policies_in_game(profile, tabulated.states)
-    state, first, second = np.unravel_index(tabulated.cell, states.legal_pairs.shape)
-    cumulative = np.cumsum(joint(policies).ravel()[tabulated.cell] * tabulated.prob)
+    state, first, second = tabulated.moves
+    cumulative = np.cumsum(policies[0][state, first] * policies[1][state, second] * tabulated.prob)
     # Each state's branches cover (state, state + 1]. A guide into them saves a search per draw.
     last_branches = np.flatnonzero(np.diff(state, append=len(states)))
     cumulative += (np.arange(1, len(states) + 1) - cumulative[last_branches])[state]

@@ -1,14 +1,15 @@
 """Exact scores of a profile in a game whose rules are known."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from torchtzmg.data.schema import Pair
 from torchtzmg.data.states import States
-from torchtzmg.envs.game import Game
+from torchtzmg.envs.game import Game, Tabulated
 from torchtzmg.exact.efficiency import efficiency_bound
-from torchtzmg.exact.tables import Views
+from torchtzmg.exact.tables import Table, Views
 from torchtzmg.policies.profile_tables import TableProfile
 from torchtzmg.policies.profiles import Profile
 
@@ -26,19 +27,29 @@ class Score:
 
 
 def exact_score(game: Game, profile: Profile, gamma: float, horizon: int | None = None) -> Score:
-    tabulated = game.tabulated
-    states, table = tabulated.table(gamma, horizon)
-    first, second = map(np.vstack, zip(*(profile.on(seen, "the game") for seen in game.views(states)), strict=True))
-    views = Views(np.arange(len(first)) % len(states), np.ones(len(first))) if len(first) > len(states) else None
-    table = replace(table, views=views)
-    gains = [table.best_response(rival, player, game.tolerance)[0] for player, rival in enumerate((second, first))]
+    whole = game.tabulated.over(horizon)
+    views = game.views(whole.states)
+    first, second = map(np.vstack, zip(*(profile.on(seen, "the game") for seen in views), strict=True))
 
-    def win_rate(sign: int) -> float:
-        won = (tabulated.next_state < 0) & (sign * tabulated.reward > 0)
-        return replace(tabulated.table(1.0, horizon, won)[1], views=views).value((first, second), game.tolerance)
+    def reduced(tabulated: Tabulated, discount: float, *policies: np.ndarray | None) -> tuple[Table, list[Any]]:
+        """With the policies folded into the table, unless both players act on one noisy view and so act together."""
+        if len(views) == 1:
+            return tabulated.given(discount, policies), [np.ones((len(first), 1))] * 2
+        seen = Views(np.arange(len(first)) % len(whole.states), np.ones(len(first)))
+        return replace(tabulated.given(discount, (None, None)), views=seen), [first, second]
 
-    value = table.value((first, second), game.tolerance)
-    return Score(value, sum(gains), gains[0], gains[1], win_rate(1), win_rate(-1), gamma, horizon)
+    def value(tabulated: Tabulated, discount: float) -> float:
+        table, policies = reduced(tabulated, discount, first, second)
+        return table.value((policies[0], policies[1]), game.tolerance)
+
+    def gain(player: int) -> float:
+        table, policies = reduced(whole, gamma, *((None, second), (first, None))[player])
+        return table.best_response(policies[1 - player], player, game.tolerance)[0]
+
+    ends = np.tile(game.tabulated.next_state < 0, horizon or 1)
+    wins = [value(replace(whole, reward=ends & (sign * whole.reward > 0)), 1.0) for sign in (1, -1)]
+    gains = gain(0), gain(1)
+    return Score(value(whole, gamma), sum(gains), gains[0], gains[1], wins[0], wins[1], gamma, horizon)
 
 
 class _Located(Profile):

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 _HEAVY_SHAPE, _DOMINANT_SHARE, _LARGEST_FEW = 0.35, 0.2, 3
-_LEAST_TAIL = 8  # distinct values
+_LEAST_TAIL, _OUTSIZED = 8, 6.0  # distinct values; times the usual size
 
 
 def standard_error(scores: np.ndarray) -> float:
@@ -30,9 +30,10 @@ def heavy_tailed(values: np.ndarray) -> bool:
     sizes = np.sort(np.abs(values - np.median(values)))
     sizes = sizes[sizes > 0]
     tail = sizes[-1 - int(min(len(sizes) / 5, 3 * np.sqrt(len(sizes)))) :]
-    if len(np.unique(tail)) < _LEAST_TAIL:
+    if not (sizes[-_LARGEST_FEW:] ** 2).sum() > _DOMINANT_SHARE * (sizes @ sizes):
         return False
+    if len(np.unique(tail)) < _LEAST_TAIL:  # too few to show a shape
+        return bool(sizes[-1] > _OUTSIZED * np.median(sizes))
     excess = tail[1:] - tail[0]
     mean, weighted = excess.mean(), np.mean(excess * np.linspace(1, 0, len(excess)))
-    dominant = (sizes[-_LARGEST_FEW:] ** 2).sum() > _DOMINANT_SHARE * (sizes @ sizes)
-    return bool(dominant and 2 - mean / (mean - 2 * weighted) > _HEAVY_SHAPE)
+    return bool(2 - mean / (mean - 2 * weighted) > _HEAVY_SHAPE)

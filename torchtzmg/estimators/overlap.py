@@ -1,17 +1,20 @@
 """Whether the logs have been where a profile goes, in numbers and in words."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from torchtzmg.data.blocks import ENOUGH_EPISODES
+from torchtzmg.data.schema import Pair
 from torchtzmg.errors import InputError
 from torchtzmg.estimators.intervals import effective_size
-from torchtzmg.exact.tables import joint
+from torchtzmg.exact.tables import joint, seated
 from torchtzmg.losses.score import Scored, step_means
 from torchtzmg.nuisances.bundle import Fitted, Nuisances
+from torchtzmg.nuisances.dynamics import Dynamics
 
 _ENOUGH_GROUPS = 8  # effective ones: Student's interval allows for few, but not for very few of unequal size
+_ROUGH = 1e-3  # a tolerance
 _AVOIDED = 0.01  # a share of play
 
 
@@ -111,3 +114,15 @@ def cut_off_problems(fitted: Fitted) -> list[str]:
         return []
     steps = f"{cut.min()}" if cut.min() == cut.max() else f"{cut.min()} to {cut.max()}"
     return [f"It covers {steps} steps only of the {len(cut)} games that were cut off, and leaves out the rest."]
+
+
+def untried_share(dynamics: Dynamics, policies: Pair) -> float:
+    """Of the play between each policy and its best response in the model: the share on moves that no log shows."""
+    model, sample, shares = dynamics.pooled, dynamics.sample, []
+    for player in (0, 1):
+        duel = seated(model.best_response(policies[1 - player], player, _ROUGH)[1], policies[1 - player], player)
+        flow = replace(model, gamma=min(model.gamma, 1 - _ROUGH)).visits(duel, _ROUGH)[:, None, None] * model.by_state(
+            joint(duel)
+        )
+        shares.append(flow[sample.cell_counts == 0].sum() / flow.sum())
+    return float(np.mean(shares))

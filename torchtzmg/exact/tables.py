@@ -1,7 +1,7 @@
 """A Markov game as tables, and dynamic programming on it. True rules and fitted models share this form."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -155,14 +155,3 @@ class Table:
             else:
                 values = stage.value
         raise InputError(_ENDLESS)
-
-    def unrolled(self, horizon: int) -> "Table":
-        """The game that ends after `horizon` steps. State s at step t is row t * S + s."""
-        first, second = (np.tile(legal, (horizon, 1)) for legal in self.legal)
-        return replace(
-            self,
-            transitions=sparse.kron(sparse.eye_array(horizon, k=1), self.transitions, format="csr"),
-            reward=np.tile(self.reward, (horizon, 1, 1)),
-            start=np.pad(self.start, (0, (horizon - 1) * len(self.start))),
-            legal=(first, second),
-        )

@@ -104,6 +104,7 @@ class NetworkPolicies(PolicyClass):
 
     def __init__(self, sample: Sample, config: FitConfig, encoder: Encoder, factory: Factory | None) -> None:
         states, encoder = sample.states, encoder.suited_to(factory, sample.basis.states)
+        encoder.layout["mover"] = None if states.mover is None else states.obs.shape[1]  # its column in the rows
         with seeded(config.seed, 4):
             module = PolicyModule(states.schema.n_actions, states.masks is not None, encoder=encoder, factory=factory)
         super().__init__(sample, config, module)

@@ -116,8 +116,13 @@ class Anchors:
 
     def imagined(self, points: np.ndarray) -> States:
         """States at new combinations of the anchors' levels. They are left out if their legal moves are unclear."""
-        masks = self.states.masks and _inferred_masks(self.points, self.states.masks, points)
-        states = self.states.like(self.coordinates.rows_at(points, self.states.rows), masks)
+        states = self.states.like(self.coordinates.rows_at(points, self.states.rows))
+        if self.states.masks:
+            known, added = (
+                own * 2 + (0 if each.mover is None else each.mover[:, None])
+                for own, each in ((self.points, self.states), (points, states))
+            )
+            states = replace(states, masks=_inferred_masks(known, self.states.masks, added))
         return states[states.legal_pairs.any((1, 2)) & (self.coordinates.of(states.rows) == points).all(1)]
 
 

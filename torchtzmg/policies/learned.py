@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from torchtzmg.data.provenance import Fingerprints
 from torchtzmg.data.schema import Pair, Schema
-from torchtzmg.data.states import States, mix_bits, spelt_as_in
+from torchtzmg.data.states import States, has_choice, mix_bits, spelt_as_in
 from torchtzmg.errors import InputError
 from torchtzmg.networks.building import Factory, StackedMlp, build_network
 from torchtzmg.networks.encoding import Encoder
@@ -76,7 +76,11 @@ class PolicyModule(nn.Module):
 
     def forward(self, rows: Tensor, legal: Tensor) -> Tensor:
         """`rows` as in `States.rows`, and both players' masks side by side."""
-        logits = self.network_logits(rows) + self.bias
+        shown = rows
+        if self.encoder is not None and (at := self.encoder.layout.get("mover")) is not None:
+            mover = has_choice(legal[:, self.widths[0] :])
+            shown = torch.cat([rows[:, :at], mover[:, None], rows[:, at:]], dim=1)
+        logits = self.network_logits(shown) + self.bias
         if not len(self.keys):
             return logits
         nearest, known = look_up(self.keys, rows, legal if self.masked else None)
@@ -107,7 +111,7 @@ class LearnedProfile(Profile):
 
     @torch.inference_mode()
     def logits(self, states: States) -> Pair:
-        module = self.module
+        module, states = self.module, states.without_mover()
         if any(network.training for network in module.networks.values()):
             module.eval()
         if len(module.keys) and module.masked == (states.masks is not None):

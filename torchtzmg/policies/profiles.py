@@ -117,7 +117,10 @@ class Profile(ABC):
     def read(self, obs: Any, legal: Any = None, step: Any = None) -> States:
         states = read_states(self.schema, obs, legal, step, self.horizon)
         if self.needs_masks and states.masks is None:
-            raise InputError("This profile was trained with legal-action masks: give legal (legal_1, legal_2).")
+            raise InputError(
+                "This profile was trained with legal-action masks: give legal (legal_1, legal_2)"
+                + ", or the column player." * bool(self.schema.seats)
+            )
         return states
 
     def translate(self, states: States, source: str) -> States:

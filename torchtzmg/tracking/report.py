@@ -5,7 +5,6 @@ from importlib import resources
 from typing import Any
 
 from jinja2 import Environment
-from markupsafe import escape
 from matplotlib.figure import Figure
 
 from torchtzmg.envs.soccer import Soccer
@@ -24,9 +23,8 @@ def render_report(
     return page.render(name=name, record=record, results=results, last=results["history"][-1], pictures=encoded)
 
 
-def is_report(page: bytes, name: str = "") -> bool:
-    """Whether we wrote the page, about a run of that name if one is given."""
-    return f"{'<title>' * bool(name)}{escape(name)}: torchtzmg run</title>".encode() in page
+def is_report(page: bytes) -> bool:
+    return b": torchtzmg run</title>" in page
 
 
 def _curves(history: list[dict[str, float]]) -> bytes:

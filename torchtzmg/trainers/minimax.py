@@ -8,6 +8,7 @@ from scipy.special import entr
 from torchtzmg.config import TrainConfig
 from torchtzmg.data.schema import Pair
 from torchtzmg.estimators.intervals import effective_size, half_width
+from torchtzmg.estimators.overlap import untried_share
 from torchtzmg.exact.tables import seated
 from torchtzmg.losses.mirror import log_policy, mirror_steps
 from torchtzmg.losses.mixture_search import MixtureSearch, corners_and_centre
@@ -102,6 +103,10 @@ class MinimaxTrainer(Trainer):
         if self.config.estimator != "drl":
             metrics[f"value/{self.config.estimator}"] = score(fitted, self.config.estimator).scores.mean()
         return {tag: float(value) for tag, value in metrics.items()}
+
+    def conclude(self) -> Metrics:
+        dynamics, policies = self._nuisances.dynamics, self._class.policies(self._class.logits())
+        return {"overlap/untried_against_response": untried_share(dynamics, policies)} if dynamics else {}
 
     def _parts(self) -> dict[str, Any]:
         return {"policies": self._class, "nuisances": self._nuisances}
