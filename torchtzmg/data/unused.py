@@ -22,6 +22,7 @@ _AFTERWARD = re.compile(r"next_|return|result|win|won|outcome|final|total|after|
 _OPPONENT = re.compile(r"action|move|opp|rival|enemy|their|defend|keeper|(p|player_?)2|_b$")
 _GROUPING = re.compile(r"player(?!_?2)|team(?!_b)|match|group|user|subject|session|season|date|day|(^|_)id$")
 _MOST_COLUMNS, _MOST_PAIRED, _MOST_ROWS = 64, 10, 50_000
+_LEAST_TICKS = 64  # distinct values, for a rising column to be a clock
 _FEW_LEVELS, _ROWS_PER_LEVEL, _BINS = 12, 8, 4
 _ERRORS, _LEAST_SHARE = 6.0, 0.01  # an effect's standard errors, and its share of the variance
 _DETERMINED, _PROXY = 0.97, 0.2  # shares of variance
@@ -76,7 +77,8 @@ def _columns(sheet: Sheet, names: list[str]) -> list[_Column]:
         own = Sheet(part.to_frame(), sheet.source, unusual_marks=sheet.unusual_marks)
         numbers = numbers_in(own, part.name)
         level = codes(own.text(part.name).fill_null("").rank("dense").to_numpy() if numbers is None else numbers)
-        clock = level.max() > _MOST_COLUMNS and (np.diff(level) >= 0).all()
+        orders = level, level if sheet.lines is None else level[np.argsort(sheet.lines, kind="stable")]
+        clock = level.max() >= _LEAST_TICKS and any((np.diff(order) >= 0).all() for order in orders)
         if level.any() and not clock:
             columns.append(_Column(part.name, level, None if numbers is None else np.nan_to_num(numbers)))
     return [column for column in columns if column.splits]
@@ -108,7 +110,7 @@ class _Tests:
         return depends(reward[self._rows], [self._cell, here], [within], _ERRORS, _LEAST_SHARE)
 
     def _shifts(self, values: np.ndarray, given: np.ndarray, split: np.ndarray) -> bool:
-        on = [split[self._rows], codes(self._place, split[self._rows])]
+        on = [split[self._rows], codes(given, split[self._rows])]
         return depends(values[self._rows], [given], on, _ERRORS, _LEAST_SHARE)
 
     def _goes_with_actions(self, column: _Column) -> bool:
@@ -150,7 +152,7 @@ class _Tests:
             ended = codes(logs.following(np.zeros(len(logs)), np.ones(logs.n_episodes) + logs.terminated))
             if restates or explained(column.level, ended) > _DETERMINED or self._is_running_score(column):
                 return True
-        return (named and restates) or ((named or restates) and self._goes_with_actions(column))
+        return (named or restates) and self._goes_with_actions(column)
 
     def _is_running_score(self, column: _Column) -> bool:
         if column.numbers is None:

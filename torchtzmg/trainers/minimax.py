@@ -20,7 +20,8 @@ from torchtzmg.nuisances.bundle import Fitted, Nuisances
 from torchtzmg.policies.learned import LearnedProfile
 from torchtzmg.trainers.base import Metrics, Trainer
 
-_CLONING_STEPS, _FITTING_STEPS, _FINAL_STEPS = 100, 30, 600
+_CLONING_STEPS, _FITTING_STEPS = 100, 30
+_STEPS_PER_STATE, _FINAL_STEPS = 0.7, (600, 8000)
 _MIRROR_STEPS, _LAGGING_MIRROR_STEPS = 30, 5  # the second while Q is a network, which needs time to follow
 _LEAST_PACE = 0.25  # the policy networks must keep up with their targets to the end
 _EXACT_ROUNDS = 24  # with a model's Q, solved exactly each round, its errors outweigh what more would gain
@@ -77,8 +78,13 @@ class MinimaxTrainer(Trainer):
             start = self._class.blended(logits, duel, 0.5) if wariness else logits
             moved = mirror_steps(own_games, start, priors, self._class.legal, weight, self._mirror_steps)
             target = self._class.blended(logits, moved, self._games.trust(self.round))
-            self._rivals[player], steps = target[1 - player], _FINAL_STEPS if last else _FITTING_STEPS
+            self._rivals[player], steps = target[1 - player], self._final_steps if last else _FITTING_STEPS
             self._class.fit(player, target[player], visits, steps=steps, pace=max(self.pace, _LEAST_PACE), anneal=last)
+
+    @property
+    def _final_steps(self) -> int:
+        """Where states recur, an adversary can steer to any one of them, so the networks must get each one right."""
+        return int(np.clip(_STEPS_PER_STATE * len(self.sample.states) * self.sample.states_recur, *_FINAL_STEPS))
 
     def _metrics(self, fitted: Fitted) -> Metrics:
         """Of the policies that this round began with."""
