@@ -16,7 +16,7 @@ OTHERS = [
     "connect_four(rows=3,columns=4,x_in_row=3)",
     "nim(pile_sizes=1;3;5)",
     "hex(board_size=3)",
-    "dots_and_boxes(num_rows=1,num_cols=3)",
+    "misere(game=tic_tac_toe())",
 ]
 CASES = {f"tic_tac_toe, {games:,}": ("tic_tac_toe", games) for games in (1000, 4000, 20_000)}
 CASES |= {f"{name}, 4,000": (name, 4000) for name in OTHERS}

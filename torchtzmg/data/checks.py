@@ -7,7 +7,8 @@ from torchtzmg.data.logs import Logs
 from torchtzmg.data.states import States
 
 _MOST_ROWS, _NEIGHBOURS, _PARTS = 5000, 15, 4  # for looking at parts of the states
-_SLACK = 1.02  # for rounded probabilities
+_SLACK, _ROUNDING, _ROUNDING_LOSS = 1.02, 1e-3, 0.005  # for rounded probabilities
+_LEAST_VISITS = 10
 _SIGMAS = 5.0  # many things are tested at once, and a false alarm discards good probabilities
 
 
@@ -37,10 +38,12 @@ def _contradiction(logs: Logs, state: np.ndarray, player: int, probs: np.ndarray
     # Where a state and action always carry one probability, it must match the count.
     cells, cell, played = np.unique(state * len(labels) + action, return_inverse=True, return_counts=True)
     stated = np.bincount(cell, probs) / played
-    if np.abs(probs - stated[cell]).max() > 1e-3:
+    if np.abs(probs - stated[cell]).max() > _ROUNDING:
         return None
     visits = np.bincount(state)[cells // len(labels)]
-    gap = (np.abs(played - visits * stated) - 0.005 * visits) / np.sqrt(visits * stated * (1 - stated).clip(0) + 4)
+    gap = (np.abs(played - visits * stated) - _ROUNDING_LOSS * visits) / np.sqrt(
+        visits * stated * (1 - stated).clip(0) + 4
+    )
     if gap.max() > _SIGMAS + 1:
         worst = int(gap.argmax())
         label = labels[cells[worst] % len(labels)]
@@ -76,7 +79,7 @@ def players_correlated(logs: Logs) -> bool:
         return False
     state = States(logs.schema, logs.obs, logs.legal).distinct()[1]
     first, second = logs.schema.n_actions
-    common = np.bincount(state)[state] >= 10
+    common = np.bincount(state)[state] >= _LEAST_VISITS
     state, actions = np.unique(state[common], return_inverse=True)[1], logs.actions[common]
     cell = (state * first + actions[:, 0]) * second + actions[:, 1]
     counts = np.bincount(cell, minlength=(state.max(initial=-1) + 1) * first * second).reshape(-1, first, second)

@@ -11,6 +11,8 @@ from torchtzmg.errors import InputError
 _NEGLIGIBLE = 0.005  # a share of the rows that may be left out, sooner than borrow from states that are only near
 _APART = 1e3  # the distance between rows with other actions, or at another step of a horizon
 _ERRORS = 5.0
+_LEAST_ENDS, _MANY_ENDS, _NOTABLE_ENDS = 3, 20, 0.05  # endings at the last step: two counts, and a share of all
+_UNLIKELY = 25.0  # nats
 _ODD_GAMES = 0.02  # a share that may run past a step limit without disproving it
 
 
@@ -69,20 +71,24 @@ def refuse_hidden_clock(sample: Sample) -> None:
     limit = limit if np.mean(logs.lengths == limit) > 1 / 2 else int(logs.lengths.max())
     at_limit, odd = logs.step == limit - 1, (logs.lengths > limit)[logs.episode]
     ends = at_limit & sample.ended
-    if limit == 1 or ends.sum() < max(3, 0.05 * sample.ended.sum()) or (at_limit & ~sample.ended & ~odd).any():
+    if (
+        limit == 1
+        or ends.sum() < max(_LEAST_ENDS, _NOTABLE_ENDS * sample.ended.sum())
+        or (at_limit & ~sample.ended & ~odd).any()
+    ):
         return
     all_at_limit = ends.sum() == (sample.ended & ~odd).sum()
     if sample.states_recur:
         hazard = (np.bincount(sample.state, sample.ended & ~odd) / np.bincount(sample.state, ~odd).clip(1))[
             sample.state[ends]
         ]
-        hidden = (hazard < 1).any() if all_at_limit else np.log(hazard).sum() < -25
+        hidden = (hazard < 1).any() if all_at_limit else np.log(hazard).sum() < -_UNLIKELY
     else:
         late, early = logs.obs[ends], logs.obs[~at_limit & ~odd]
         shown = ((late.min(0) > early.max(0)) | (late.max(0) < early.min(0))).any()
         categories = np.flatnonzero(logs.schema.categorical)
         shown |= any(not np.isin(late[:, column], early[:, column]).any() for column in categories)
-        hidden = not shown and (all_at_limit or ends.sum() >= 20)
+        hidden = not shown and (all_at_limit or ends.sum() >= _MANY_ENDS)
     if hidden:
         raise InputError(
             f"Games end at step {limit}, and the observations do not show it. Pass --horizon {limit}. "

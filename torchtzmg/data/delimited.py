@@ -14,7 +14,7 @@ from torchtzmg.data.sheet import Sheet, count_known
 from torchtzmg.errors import InputError
 
 _SEPARATORS = ",;\t|"
-_HEADER_SEARCH_ROWS = 50
+_HEADER_SEARCH_ROWS, _HEADER_SEARCH_CHARACTERS = 50, 1_000_000
 _CELL, _ROW = "\x1f", "\x1e"  # ASCII's own separators, between which nothing needs quoting
 # A spreadsheet would run these as formulas. A leading apostrophe keeps them text.
 _FORMULA = r"'*(?:[=@\t\r]|[+-].*(?:[^\d.]|\d\.\d*\.))"
@@ -24,7 +24,7 @@ def read_delimited(text: str, source: str, mapped: Collection[str]) -> Sheet:
     """`mapped` holds the user's own names for our columns."""
     if any(mark in text for mark in ("\0", _CELL, _ROW)):
         raise InputError(f"{source} holds control characters, so it is not plain text. Save it as 'CSV UTF-8'.")
-    top = [line for line in text[: 20 * MAX_COLUMNS].split("\n") if line.strip()][:_HEADER_SEARCH_ROWS]
+    top = [line for line in text[:_HEADER_SEARCH_CHARACTERS].split("\n") if line.strip()][:_HEADER_SEARCH_ROWS]
     separator = max(
         _SEPARATORS,
         key=lambda mark: max((count_known(line.replace('"', "").split(mark), mapped) for line in top), default=0),

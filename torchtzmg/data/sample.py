@@ -11,7 +11,8 @@ from torchtzmg.data.logs import Logs
 from torchtzmg.data.schema import Pair
 from torchtzmg.data.states import States
 
-_MOSTLY, _OFTEN_NEW = 0.6, 0.1
+_MOSTLY, _OFTEN_NEW = 0.6, 0.1  # shares of rows
+_ROWS_PER_MOVE = 50  # at a state with so many, a move without any is being avoided
 
 
 def sum_to_go(terms: np.ndarray, carry: np.ndarray) -> np.ndarray:
@@ -152,7 +153,7 @@ class Sample:
         """Legal cells that the logged players avoid, as opposed to those that the logs merely happen to miss."""
         rows, legal = self.cell_counts, self.states.legal_pairs
         played = (rows.sum((0, 2)) > 0)[:, None] & (rows.sum((0, 1)) > 0)
-        well_visited = self.state_counts >= 50 * legal.sum((1, 2))
+        well_visited = self.state_counts >= _ROWS_PER_MOVE * legal.sum((1, 2))
         return legal & (rows == 0) & (~played | well_visited[:, None, None])
 
     @cached_property

@@ -13,6 +13,7 @@ from torchtzmg.data.schema import Pair, Schema, as_label, label_codes, sorted_la
 from torchtzmg.data.sheet import Sheet, refuse_first
 from torchtzmg.errors import InputError
 
+_ONE_SIDED = 0.9  # the squared mean of the signs
 RewardOf = Literal["player-1", "mover"]
 
 
@@ -80,7 +81,7 @@ def _first_players_reward(sheet: Sheet, second_moves: np.ndarray, reward_of: Rew
         raise InputError(f"reward_of must be 'player-1' or 'mover', not {reward_of!r}.")
     if reward_of is None and reward[second_moves].sum() * reward[~second_moves].sum() > 0:
         one_sided = all(
-            np.mean(np.sign(own[own != 0])) ** 2 > 0.9 for own in (reward[second_moves], reward[~second_moves])
+            np.mean(np.sign(own[own != 0])) ** 2 > _ONE_SIDED for own in (reward[second_moves], reward[~second_moves])
         )
         if one_sided:
             raise InputError(

@@ -14,6 +14,13 @@ from torchtzmg.nuisances.bundle import Fitted, Nuisances
 from torchtzmg.nuisances.dynamics import Dynamics
 
 _ENOUGH_GROUPS = 8  # effective ones: Student's interval allows for few, but not for very few of unequal size
+_UNTRIED, _UNTRIED_WITHOUT_Q = 0.25, 0.02  # shares of play
+_THIN_STEPS, _OFF_MEAN = (
+    0.05,
+    0.5,
+)  # the share of the weight on steps whose ratios are few, or this far from averaging 1
+_CUT_OFF = 0.005  # the discounted share of games whose rest IS may miss
+_LEAST_LONE = 10  # cells with one row
 _ROUGH = 1e-3  # a tolerance
 _AVOIDED = 0.01  # a share of play
 
@@ -37,7 +44,7 @@ def guessing_error(fitted: Fitted) -> float | None:
     """Held-out errors on cells with a single row show how well cells with none are guessed, if there are enough."""
     sample = fitted.nuisances.counted
     lone = sample.usable & (sample.cell_counts.ravel()[sample.cell] == 1)
-    return float(np.mean(fitted.residuals[lone] ** 2)) if lone.sum() >= 10 else None
+    return float(np.mean(fitted.residuals[lone] ** 2)) if lone.sum() >= _LEAST_LONE else None
 
 
 def coverage(fitted: Fitted) -> Coverage:
@@ -61,7 +68,7 @@ def coverage_problems(found: Coverage, guesses: bool) -> list[str]:
         return [
             f"Poor overlap: {found.avoided:.0%} of the profile's play uses moves that the logged players never make."
         ]
-    if found.untried > (0.25 if guesses else 0.02):
+    if found.untried > (_UNTRIED if guesses else _UNTRIED_WITHOUT_Q):
         return [f"Poor overlap: {found.untried:.0%} of the profile's play is on moves never tried in that state."]
     return []
 
@@ -91,9 +98,9 @@ def weight_problems(fitted: Fitted, scored: Scored, cumulative: bool) -> tuple[f
         mass = (
             np.bincount(logs.step, sample.weight * ratio) / means.clip(1e-300) * sample.gamma ** np.arange(len(means))
         )
-        thin = mass[(sizes < ENOUGH_EPISODES) | (np.abs(means - 1) > 0.5)].sum() / mass.sum()
+        thin = mass[(sizes < ENOUGH_EPISODES) | (np.abs(means - 1) > _OFF_MEAN)].sum() / mass.sum()
         size = min(size, float(np.average(sizes, weights=mass)))
-        if thin > 0.05:
+        if thin > _THIN_STEPS:
             problems.append(
                 f"Poor overlap: the effective sample size is {size:.1f} of {logs.n_episodes}, and less in later steps."
             )
@@ -110,7 +117,7 @@ def cut_off_problems(fitted: Fitted) -> list[str]:
     """IS has no value function to stand in for the steps after a log is cut."""
     logs, gamma = fitted.sample.logs, fitted.sample.gamma
     cut = logs.lengths[~logs.terminated]
-    if gamma**cut @ logs.relative_weight[~logs.terminated] / logs.n_episodes < 0.005:
+    if gamma**cut @ logs.relative_weight[~logs.terminated] / logs.n_episodes < _CUT_OFF:
         return []
     steps = f"{cut.min()}" if cut.min() == cut.max() else f"{cut.min()} to {cut.max()}"
     return [f"It covers {steps} steps only of the {len(cut)} games that were cut off, and leaves out the rest."]

@@ -6,6 +6,7 @@ from torchtzmg.data.schema import Pair
 
 ILLEGAL = -1e4  # a logit whose probability is exactly 0
 _FLOOR = -25.0  # from here a legal action can still come back
+_LEAST_INTERPLAY = 0.05  # of a game's range: it caps the step where the players hardly interact
 _PROXIMAL = 0.002  # of a game's range, toward where the steps began: it damps circling and adds no bias
 
 
@@ -59,4 +60,4 @@ def _step_sizes(games: np.ndarray, legal: Pair) -> tuple[np.ndarray, np.ndarray,
     rows, columns = centred.sum(2, keepdims=True) / second, centred.sum(1, keepdims=True) / first
     interplay = np.abs(allowed * (centred - rows - columns + rows.sum(1, keepdims=True) / first)).max((1, 2))
     flat = span <= 1e-9 * np.abs(games * allowed).max() + 1e-300
-    return centred, ~flat / np.maximum(interplay, 0.05 * span).clip(1e-300), span
+    return centred, ~flat / np.maximum(interplay, _LEAST_INTERPLAY * span).clip(1e-300), span

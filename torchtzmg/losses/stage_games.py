@@ -8,6 +8,7 @@ from functools import cached_property
 
 import numpy as np
 from scipy.cluster.vq import vq
+from scipy.special import entr
 
 from torchtzmg.config import Estimator
 from torchtzmg.data.sample import Sample, sum_to_go
@@ -23,6 +24,7 @@ _TOLERANCE, _MOST_GAMMA = 1e-6, 0.999  # counted moves may circle for ever
 _CLEAR_SIGNAL = 0.3  # the ratio of spread to signal at which the spread is taken at face value
 _EXTRA_SHRINKAGE = 4.0  # a max-min seeks out the noisiest cells, which an average noise level understates
 _PESSIMISM, _SLIGHT = 2.5, 0.2  # in standard deviations over the folds; a spread, relative to the largest value
+_LEAST_DEFERENCE, _DEFERENCE_SLOPE = 0.35, 1.3  # to uniform play; per share of its entropy that the players lack
 _ROUGH = 1e-4  # a tolerance
 _SHARED_SPREAD, _LEAST_CAUTION = 0.3, 0.35
 
@@ -117,4 +119,16 @@ def kl_weights(fitted: Fitted) -> np.ndarray:
     # A few folds can agree by chance, so every state gets some of the average spread. They also share their blind
     # spots, so the nearer the spread is to the signal, the more it understates the error.
     noise_to_signal = spread.mean() / (_CLEAR_SIGNAL * signal.mean() + 1e-12 * sample.scale)
-    return (spread + _SHARED_SPREAD * spread.mean()) * max(_LEAST_CAUTION, noise_to_signal**2)
+    return (spread + _SHARED_SPREAD * spread.mean()) * max(_LEAST_CAUTION, _deference(fitted) * noise_to_signal**2)
+
+
+def _deference(fitted: Fitted) -> float:
+    """How far the logged players are worth following. Near-random play says little about which moves are good.
+
+    Where states do not recur, the KL term also smooths between anchors, so there it keeps its full weight.
+    """
+    sample, clone = fitted.sample, fitted.nuisances.behaviour.clone
+    if not sample.states_recur:
+        return 1.0
+    own, most = (sum(entr(p).sum(1) @ sample.state_counts for p in pair) for pair in (clone, sample.states.uniform()))
+    return min(1.0, _LEAST_DEFERENCE + _DEFERENCE_SLOPE * (1 - own / max(most, 1e-300)))

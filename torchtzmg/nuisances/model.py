@@ -1,6 +1,8 @@
 """From the transition model's networks to games that can be solved: a table on the anchors, for each fold."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from operator import add
 
 import numpy as np
 from scipy import sparse
@@ -87,10 +89,7 @@ def _likely_new_states(anchors: Anchors, networks: TransitionModel, latest: list
 def fit_dynamics(
     sample: Sample, model: Model | None, config: FitConfig, later: Shards | None
 ) -> tuple[Dynamics, list[str]]:
-    """Counted moves, blended with the model's priors if there is one; and notes.
-
-    A later shard's row counts if its states are as near their anchors as the sample's all are.
-    """
+    """Counted moves, blended with the model's priors if there is one; and notes."""
 
     def placed(own: Sample) -> tuple[Sample, np.ndarray]:
         if model:
@@ -99,19 +98,31 @@ def fit_dynamics(
         return own.merged(sample.states, which.clip(0), which), 1.0 * (which < 0)
 
     coarse, distance = placed(sample) if model else (sample, np.zeros(1))
-    more, rows = Counts.by_fold(coarse, False), np.zeros(2)
-    for shard in (later[index] for index in workers.my_share(len(later))) if later else ():
-        own = sample_of(shard, config, sample)
-        moved, gap = placed(own)
-        near = np.append(gap <= distance.max(), True)
-        inside = near[own.state] & near[own.next_state]
-        more = [total + counts for total, counts in zip(more, Counts.by_fold(moved, inside), strict=True)]
-        rows += (~inside).sum(), len(inside)
-    shares, tallies = zip(*(workers.gathered({workers.rank(): (more, rows)}) if later else [(more, rows)]), strict=True)
-    counts = [sum(others, own) for own, *others in zip(Counts.by_fold(coarse), *shares, strict=True)]
-    outside, seen = np.sum(tallies, axis=0)
+    counts, unused = Counts.by_fold(coarse), 0.0
+    if later:
+        shards = (sample_of(later[index], config, sample) for index in workers.my_share(len(later)))
+        counts, unused = _with_later_shards(counts, ((own, *placed(own)) for own in shards), distance.max())
     note = (
-        f"{outside / max(seen, 1):.1%} of the later shards' rows are at states that the model does not hold, and went "
-        "unused. Raise --shard-rows, or pass --nuisances network."
+        f"{unused:.1%} of the later shards' rows are at states that the model does not hold, and went unused. "
+        "Raise --shard-rows, or pass --nuisances network."
     )
-    return blend(coarse, counts, model.priors if model else None), [note] * int(outside > _NOTABLE * seen)
+    return blend(coarse, counts, model.priors if model else None), [note] * (unused > _NOTABLE)
+
+
+def _with_later_shards(
+    counts: list[Counts], shards: Iterable[tuple[Sample, Sample, np.ndarray]], reach: float
+) -> tuple[list[Counts], float]:
+    """Every process's counts added, and the share of the rows that were left out for being too far from an anchor.
+
+    Each of this process's shards comes as it is, on the anchors, and with its states' distances from them.
+    """
+    own_counts, rows = list[Counts](), np.zeros(2)
+    for shard, moved, distance in shards:
+        near = np.append(distance <= reach, True)
+        inside = near[shard.state] & near[shard.next_state]
+        more = Counts.by_fold(moved, inside)
+        own_counts = list(map(add, own_counts, more)) or more
+        rows += (~inside).sum(), len(inside)
+    shares, tallies = zip(*workers.gathered({workers.rank(): (own_counts, rows)}), strict=True)
+    outside, seen = np.sum(tallies, axis=0)
+    return [sum(others, own) for own, *others in zip(counts, *filter(None, shares), strict=True)], float(outside / seen)

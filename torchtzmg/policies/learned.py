@@ -19,6 +19,7 @@ from torchtzmg.policies.profiles import Profile
 from torchtzmg.policies.single_step import SingleStep
 
 HIDDEN = (64, 64)
+_ROWS_AT_ONCE = 8192
 
 
 def masked_softmax(logits: np.ndarray, legal: np.ndarray) -> np.ndarray:
@@ -118,10 +119,15 @@ class LearnedProfile(Profile):
             states = spelt_as_in(states, module.keys.cpu().numpy())
         rows, legal = np.array(states.rows, dtype=float), np.concatenate(states.legal, axis=1)
         parts = [
-            module(*(torch.from_numpy(part[start : start + 8192]).to(module.bias.device) for part in (rows, legal)))
+            module(
+                *(
+                    torch.from_numpy(part[start : start + _ROWS_AT_ONCE]).to(module.bias.device)
+                    for part in (rows, legal)
+                )
+            )
             .cpu()
             .numpy()
-            for start in range(0, max(1, len(rows)), 8192)
+            for start in range(0, max(1, len(rows)), _ROWS_AT_ONCE)
         ]
         logits, width = np.concatenate(parts), module.widths[0]
         return logits[:, :width], logits[:, width:]
