@@ -27,6 +27,17 @@ def test_a_row_per_move_gives_the_same_logs(names):
         assert digest(logs) == digest(LOGS) and logs.schema.seats == tuple(map(str, names))
 
 
+def test_rows_for_chance_are_folded_into_the_move_before():
+    rows = [("chance", "deal", 0, 0), ("1", "a", 1, 0), ("chance", "6", 2, 0), ("2", "b", 0, 0), ("chance", "3", -4, 1)]
+    frame = pl.DataFrame(rows * 2, ["player", "action", "reward", "terminated"], orient="row")
+    logs = tz.load_logs(frame.with_columns(episode=np.arange(10) // 5, step=np.arange(10) % 5))
+    assert (logs.reward.tolist(), logs.terminated.tolist(), logs.schema.actions[0]) == (
+        [3, -4] * 2,
+        [True] * 2,
+        ("a", "b"),
+    )
+
+
 def test_who_is_first_and_whose_reward_it_is_are_asked_where_unclear():
     frame = a_row_per_move(LOGS, ("home", "away"))
     own_rewards = frame.with_columns(pl.col("reward") * (1 - 2 * (pl.col("step") % 2)))

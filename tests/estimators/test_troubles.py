@@ -60,6 +60,12 @@ def test_a_ladder_of_prizes_is_a_heavy_tail_and_a_rare_goal_is_not():
     assert heavy_tailed(10.0**draws) and not heavy_tailed(1.0 * (draws > 4))
 
 
+def test_skewed_scores_get_an_interval_that_leans():
+    reward = 1.0 * (np.arange(200) < 12)
+    found = tz.evaluate(one_step(action_1=[0] * 200, reward=reward, prob_1=[1] * 200), "uniform", "is")["is"]
+    assert found.high - found.estimate > 1.15 * (found.estimate - found.low)
+
+
 def test_logs_sorted_by_result_have_not_drifted():
     frame = naming_game(2000).sort("reward").with_columns(episode=np.arange(2000))
     assert tz.evaluate(frame, "uniform", "drl").warnings() == []

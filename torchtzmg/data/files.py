@@ -30,24 +30,9 @@ _DELIMITED, _WORKBOOKS = (".csv", ".tsv", ".tab", ".txt", ""), (".xlsx", ".xlsm"
 _ARROW, _HDF5 = (".arrow", ".feather", ".ipc"), (".hdf5", ".h5")
 _TABLES = (*_DELIMITED, *_WORKBOOKS, *PARQUET, *_ARROW, ".arrows", ".json", *JSON_LINES, ".npz", *_HDF5)
 _UNPACKERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-_DOCUMENTS = (
-    ".md",
-    ".rst",
-    ".pdf",
-    ".html",
-    ".docx",
-    ".png",
-    ".jpg",
-    ".py",
-    ".ipynb",
-    ".yaml",
-    ".yml",
-    ".toml",
-    ".log",
-)
-_MARKERS = re.compile(
-    r"\.|_[^.]*$|__MACOSX|~\$|thumbs\.db$|desktop\.ini$", re.IGNORECASE
-)  # left by Spark, Office and file managers
+_DOCUMENTS = re.compile(r"_|.*\.(md|rst|pdf|html|docx|png|jpg|py|ipynb|ya?ml|toml|log)$", re.IGNORECASE)
+# Left by Spark, Office and file managers.
+_MARKERS = re.compile(r"\.|_[^.]*$|~\$|thumbs\.db$|desktop\.ini$", re.IGNORECASE)
 _UNREADABLE = (pl.exceptions.PolarsError, OSError, ValueError, EOFError, RecursionError, OverflowError, TypeError)
 
 
@@ -67,7 +52,7 @@ class File:
 
     @property
     def is_document(self) -> bool:
-        return self.folders is not None and (self.kind in _DOCUMENTS or self.path.name.startswith("_"))
+        return self.folders is not None and bool(_DOCUMENTS.match(self.path.name))
 
     @property
     def may_be_notes(self) -> bool:
@@ -184,17 +169,13 @@ def _text_sheet(content: bytes, source: str, kind: str, mapped: Collection[str])
     from bs4 import UnicodeDammit
 
     decoded = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"])  # after what a byte-order mark says
-    text = (
-        io.StringIO(decoded.unicode_markup, newline=None).read() if b"\r" in content else decoded.unicode_markup or ""
-    )
+    text = (decoded.unicode_markup or "").replace("\r\n", "\n").replace("\r", "\n")
     if kind in _DELIMITED:
         sheet = read_delimited(text, source, mapped)
     else:
         read = _json_lines if kind in JSON_LINES else _json
         sheet = Sheet(read(text, source) if text.strip() else pl.DataFrame(), source)
-    return replace(
-        sheet, remarks=(f"as {decoded.original_encoding}",) * (decoded.original_encoding not in ("utf-8", None))
-    )
+    return sheet if decoded.original_encoding in ("utf-8", None) else sheet.remarking(f"as {decoded.original_encoding}")
 
 
 def _json(text: str, source: str) -> pl.DataFrame:

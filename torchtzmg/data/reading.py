@@ -86,7 +86,7 @@ def load_logs(source: Any, **options: Any) -> Logs:
         if any(options.values()):
             raise InputError("These logs are loaded already, so reading options cannot apply to them.")
         return source
-    sheet = given.applied(open_sheet(source, given.columns))
+    sheet = turns.without_chance(given.applied(open_sheet(source, given.columns)))
     with sheet.locating():
         declared = (
             given.actions

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import polars as pl
 from scipy.linalg import solve_banded
 
 from torchtzmg.data.logs import Logs
@@ -124,7 +125,7 @@ class Sample:
 
     def blocks_visiting(self, label: np.ndarray) -> np.ndarray:
         """For each label, from a label per row."""
-        return np.bincount(np.unique(label * len(label) + self.block) // len(label))
+        return np.bincount(pl.Series(label * len(label) + self.block).unique().to_numpy() // len(label))
 
     def drawn(self, rows: np.ndarray, count: int) -> np.ndarray:
         """So many of the rows, evenly by their evidence. Without weights they are spread through the rows."""

@@ -20,6 +20,7 @@ from torchtzmg.data.schema import Feature, Schema, sorted_labels
 from torchtzmg.data.sheet import Sheet
 from torchtzmg.data.sources import concatenated
 from torchtzmg.data.states import States
+from torchtzmg.data.turns import has_chance
 from torchtzmg.errors import InputError
 
 SHARD_ROWS = 50_000
@@ -183,7 +184,12 @@ def _sheets(files: list[File], options: Options) -> Iterator[Sheet]:
         for start in range(0, _rows_in(file), size):
             frame = _scanned(file).slice(start, size).collect()
             sheet = file.with_folder_columns(Sheet(frame, str(file.path), np.arange(frame.height) + start + 1))
-            yield options.applied(sheet.renamed(options.columns))
+            sheet = options.applied(sheet.renamed(options.columns))
+            if has_chance(sheet):
+                raise InputError(
+                    f"{file.path}: logs with rows for chance cannot be streamed. Load and save them first."
+                )
+            yield sheet
 
 
 def _merged(known: Schema, found: Schema, source: str) -> Schema:

@@ -7,12 +7,13 @@ import numpy as np
 import polars as pl
 
 from torchtzmg.data.arrays import mask_lists
-from torchtzmg.data.episodes import by_episode
+from torchtzmg.data.episodes import by_episode, check_steps
 from torchtzmg.data.recorded import numbered
 from torchtzmg.data.schema import Pair, Schema, as_label, label_codes, sorted_labels
 from torchtzmg.data.sheet import Sheet, refuse_first
 from torchtzmg.errors import InputError
 
+_CHANCE = r"(?i)^(chance|nature|-1)$"
 _ONE_SIDED = 0.9  # the squared mean of the signs
 RewardOf = Literal["player-1", "mover"]
 
@@ -22,14 +23,42 @@ def by_moves(sheet: Sheet) -> bool:
     return "player" in sheet and "action" in sheet and "action_1" not in sheet
 
 
+def has_chance(sheet: Sheet) -> bool:
+    """Beside just one other label, -1 is a player."""
+    players = sheet.labels("player", required=False).unique() if by_moves(sheet) else pl.Series([""])
+    return len(players) > 2 and bool(players.str.contains(_CHANCE).any())
+
+
+def without_chance(sheet: Sheet) -> Sheet:
+    """A chance move is part of what follows the move before it, which takes over its reward and its flags."""
+    if not has_chance(sheet):
+        return sheet
+    sheet, _, lengths, _ = by_episode(sheet)
+    with sheet.locating():
+        check_steps(sheet, lengths)
+        moves = ~sheet.labels("player").str.contains(_CHANCE).to_numpy()
+        episode = np.repeat(np.arange(len(lengths)), lengths)
+        owner = np.maximum.accumulate(np.where(moves, np.arange(len(moves)), 0))
+        owned = moves[owner] & (episode[owner] == episode)
+        merged = {name: sheet.flags(name) for name in ("terminated", "truncated") if name in sheet}
+        merged["reward"] = np.nan_to_num(sheet.numbers("reward", required=False))
+        refuse_first(~owned & np.any(list(merged.values()), axis=0), "player", "chance pays or ends before any move.")
+        refuse_first(moves & np.isnan(sheet.numbers("reward", required=False)), "reward", "is blank. Give a number.")
+    totals = {name: np.bincount(owner, values, len(moves)) for name, values in merged.items()}
+    # What a row says of the next state may be the state before chance, so it is left to the next move.
+    frame = sheet.frame.with_columns(**totals).select(pl.exclude("step", "^next_.*$"))
+    return (
+        replace(sheet, frame=frame).take(np.flatnonzero(moves)).remarking(f"{(~moves).sum():,} chance moves folded in")
+    )
+
+
 def seat_labels(sheet: Sheet, first_player: Any) -> tuple[str, ...]:
     """The labels in `player`, player 1's first: as given, else as numbered, else whoever opens every game."""
-    players = sheet.labels("player")
-    labels = [str(label) for label in sorted_labels(map(as_label, players.unique()))]
+    labels = [str(label) for label in sorted_labels(map(as_label, sheet.labels("player").unique()))]
     if len(labels) != 2:
         raise InputError(
-            f"{sheet.source}: player must name the two sides, such as 1 and 2, but it holds {labels[:6]}. A chance "
-            "move needs no row of its own, and people's names belong in a column for --group."
+            f"{sheet.source}: player must name the two sides, such as 1 and 2, but it holds {labels[:6]}. Write "
+            "chance for a chance move, and put people's names in a column for --group."
         )
     if first_player is None and not numbered(labels):
         ordered, _, lengths, _ = by_episode(sheet)

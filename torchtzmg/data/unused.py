@@ -51,6 +51,12 @@ def judge_unused(sheet: Sheet, logs: Logs) -> tuple[list[str], list[str]]:
     names = [name for name in names if sheet.column(name).null_count() < len(logs)]
     for name in names:
         refuse_misnamed(sheet, logs, name)
+    if names and len(logs) > _MOST_ROWS:  # episodes from all over the logs, and the start of a very long one
+        some = np.arange(logs.n_episodes) % -(-len(logs) // _MOST_ROWS) == 0
+        sheet, logs = (
+            sheet.take(np.flatnonzero(some[logs.episode] & (logs.step < _MOST_ROWS))),
+            logs.select(some, _MOST_ROWS),
+        )
     doubts = []
     for together in _Tests(logs, _columns(sheet, names)).matter() if names and logs.controls is None else ():
         name, shown = together[0].name, [sheet.headers.get(column.name, column.name) for column in together]
@@ -86,9 +92,9 @@ def _columns(sheet: Sheet, names: list[str]) -> list[_Column]:
 
 class _Tests:
     def __init__(self, logs: Logs, columns: list[_Column]) -> None:
-        self._logs, self._columns, self._rows = logs, columns, slice(_MOST_ROWS)
-        self._place, self._exact = neighbourhoods(logs.obs[self._rows])
-        self._cell = codes(self._place, *logs.actions[self._rows].T)
+        self._logs, self._columns = logs, columns
+        self._place, self._exact = neighbourhoods(logs.obs)
+        self._cell = codes(self._place, *logs.actions.T)
 
     def matter(self) -> list[list[_Column]]:
         """The columns that matter alone or, failing that, a pair that matters together."""
@@ -96,7 +102,7 @@ class _Tests:
         weights = [[own] for own in self._columns if "weight" in own.name and self._restates_result(own)]
         tested = [own for own in self._columns if own.name not in parts and not self._is_outcome(own)]
         # Where states do not recur, a column that follows them may only be refining what is read.
-        tested = [own for own in tested if self._exact or explained(own.splits[0][self._rows], self._place) < _PROXY]
+        tested = [own for own in tested if self._exact or explained(own.splits[0], self._place) < _PROXY]
         alone = weights + [[own] for own in tested if self._matters_alone(own)]
         pairs = (list(pair) for pair in combinations(tested[:_MOST_PAIRED], 2))
         together = (
@@ -106,17 +112,17 @@ class _Tests:
 
     def _changes_best(self, reward: np.ndarray, split: np.ndarray) -> bool:
         """Whether it changes what one move earns beside another."""
-        here, within = (codes(own, split[self._rows]) for own in (self._place, self._cell))
-        return depends(reward[self._rows], [self._cell, here], [within], _ERRORS, _LEAST_SHARE)
+        here, within = (codes(own, split) for own in (self._place, self._cell))
+        return depends(reward, [self._cell, here], [within], _ERRORS, _LEAST_SHARE)
 
     def _shifts(self, values: np.ndarray, given: np.ndarray, split: np.ndarray) -> bool:
-        on = [split[self._rows], codes(given, split[self._rows])]
-        return depends(values[self._rows], [given], on, _ERRORS, _LEAST_SHARE)
+        on = [split, codes(given, split)]
+        return depends(values, [given], on, _ERRORS, _LEAST_SHARE)
 
     def _goes_with_actions(self, column: _Column) -> bool:
-        actions = self._logs.actions[self._rows]
+        actions = self._logs.actions
         on = [codes(*actions.T), *actions.T, self._cell]
-        return depends(1.0 * column.splits[0][self._rows], [self._place], on, _ERRORS / 2, 0.0)
+        return depends(1.0 * column.splits[0], [self._place], on, _ERRORS / 2, 0.0)
 
     def _matters_alone(self, column: _Column) -> bool:
         logs, tied = self._logs, self._goes_with_actions(column)
@@ -176,5 +182,5 @@ def _linear_share(values: np.ndarray, columns: list[np.ndarray]) -> float:
     inputs = np.column_stack([np.ones(len(values)), *((own - own.mean()) / (own.std() or 1) for own in columns)])[
         :_MOST_ROWS
     ]
-    left = values[:_MOST_ROWS] - inputs @ np.linalg.lstsq(inputs, values[:_MOST_ROWS])[0]
+    left = values - inputs @ np.linalg.lstsq(inputs, values)[0]
     return float(1 - left.var() / values.var())

@@ -4,6 +4,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 _HEAVY_SHAPE, _DOMINANT_SHARE, _LARGEST_FEW = 0.35, 0.2, 3
+_Z, _COCHRAN = 1.96, 25
 _LEAST_TAIL, _OUTSIZED = 8, 6.0  # distinct values; times the usual size
 
 
@@ -14,6 +15,17 @@ def standard_error(scores: np.ndarray) -> float:
 def half_width(scores: np.ndarray, extra_variance: float = 0.0) -> float:
     """Of the 95% Student interval for the mean."""
     return float(stdtrit(len(scores) - 1, 0.975) * np.sqrt(standard_error(scores) ** 2 + extra_variance))
+
+
+def lean(scores: np.ndarray) -> float:
+    """How much further the interval must reach on the side of the scores' long tail: Edgeworth's first term.
+
+    It is 0 where Cochran's rule finds the scores many enough for their skew.
+    """
+    spread = scores.std()
+    skew = np.mean(((scores - scores.mean()) / spread) ** 3) if spread > 1e-12 * np.abs(scores).max() else 0.0
+    needed = len(scores) < _COCHRAN * skew**2
+    return float(needed * standard_error(scores) * skew * (2 * _Z**2 + 1) / (6 * np.sqrt(len(scores))))
 
 
 def effective_size(weights: np.ndarray) -> float:

@@ -6,7 +6,7 @@ import numpy as np
 
 from torchtzmg.config import Estimator, EvaluateConfig
 from torchtzmg.data.sample import Sample
-from torchtzmg.estimators.intervals import half_width, heavy_tailed, standard_error
+from torchtzmg.estimators.intervals import half_width, heavy_tailed, lean, standard_error
 from torchtzmg.estimators.overlap import (
     coverage,
     coverage_problems,
@@ -59,6 +59,7 @@ def estimate_value(
     # The rule of three: n episodes cannot rule out a surprise that comes 3 times in n, however alike they look.
     floor = float(3 * (np.ptp(np.append(sample.logs.reward, 0.0)) or abs(sample.centre)) / max(size, 3))
     margin = max(half_width(judge.scores, guessed), floor)
+    centres.append(centres[0] + lean(judge.scores))
     low, high = float(min(centres) - margin), float(max(centres) + margin)
     problems += _reward_problems(sample, low, high) + list(sample.doubts)
     error = float(np.sqrt(standard_error(judge.scores) ** 2 + guessed))
