@@ -2,11 +2,14 @@ import numpy as np
 import polars as pl
 import pytest
 import troubles
+from scipy.signal import lfilter
+from scipy.special import expit
 from support import naming_game, one_step, train
 
 import torchtzmg as tz
 from torchtzmg.cli.main import main
-from torchtzmg.config import ESTIMATORS
+from torchtzmg.config import ESTIMATORS, FitConfig
+from torchtzmg.data.preparing import sample_of
 from torchtzmg.estimators.intervals import heavy_tailed
 
 MARKED = {
@@ -157,3 +160,25 @@ def test_an_untraceable_profile_fitted_to_these_logs_still_gets_a_true_interval(
     truth = np.mean(np.einsum("sab,sb->sa", payoffs, second).max(1) - np.einsum("sab,sa->sb", payoffs, first).min(1))
     found = tz.exploitability(frame, lambda obs: profile.probs(obs), nuisances="tabular")["drl"]
     assert found.in_sample < truth / 2 and found.low <= truth <= found.high
+
+
+@pytest.mark.parametrize("games", [1, 40])
+def test_a_state_that_moves_slowly_is_neither_drift_nor_a_forgotten_column(games):
+    rng, steps = np.random.default_rng(0), 6000 // games
+    obs = lfilter([0.14], [1, -0.99], rng.normal(size=(games, 300 + steps, 6)), axis=1)[:, 300:].reshape(-1, 6)
+    play, episode = troubles.chosen(rng, expit(2 * obs[:, 0])), np.arange(6000) // steps
+    columns = {
+        "episode": episode,
+        "match": episode // 2,
+        "obs": obs,
+        "reward": obs[:, 1] + play["action_1"] * obs[:, 2],
+    }
+    assert sample_of(tz.load_logs(columns | play, ends="truncated"), FitConfig(gamma=0.9)).doubts == ()
+
+
+@pytest.mark.parametrize("make", [troubles.drifting, troubles.pooled])
+def test_probabilities_cannot_undo_drift_in_games_of_several_steps(make):
+    frame = make(np.random.default_rng(0)).frame.with_columns(terminated=False)
+    games = pl.col("episode").gather_every(3).repeat_by(3).explode()
+    found = tz.evaluate(frame.with_columns(episode=games), "uniform", "drl", gamma=0.5)["drl"]
+    assert not found.reliable and "Drift" in str(found.warnings)

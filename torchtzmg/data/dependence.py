@@ -1,6 +1,7 @@
 """Quick tests of whether one thing in the logs depends on another, without a model."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +12,13 @@ _ROWS_PER_STATE = 4  # with fewer, states are too thin to compare rows within th
 _BACKFITS = 10
 _MOST_AXES = 16  # wider observations are projected onto this many
 _SLACK = 0.5  # how much further than the nearest a neighbour may be: exact search is slow on many axes
+
+
+class Evidence(NamedTuple):
+    """What an effect must reach."""
+
+    errors: float  # standard errors
+    share: float  # of the variance
 
 
 def codes(*columns: np.ndarray) -> np.ndarray:
@@ -38,20 +46,24 @@ def explained(values: np.ndarray, labels: np.ndarray) -> float:
 
 
 def depends(
-    values: np.ndarray, given: Sequence[np.ndarray], on: Sequence[np.ndarray], errors: float, share: float
+    values: np.ndarray, given: Sequence[np.ndarray], on: Sequence[np.ndarray], block: np.ndarray, evidence: Evidence
 ) -> bool:
-    """Whether any labelling in `on` adds to the `given` factors: by so many errors and that share of variance."""
+    """Whether any labelling in `on` adds to the `given` factors. Rows of one block may be alike for other reasons."""
     left = residuals(values, given)
-    found = (_clustering(left, labels) for labels in on)
-    return bool(np.ptp(values)) and any(z > errors and variance > share * values.var() for z, variance in found)
+    found = (_clustering(left, labels, block) for labels in on)
+    least = evidence.share * values.var()
+    return bool(np.ptp(values)) and any(errors > evidence.errors and variance > least for errors, variance in found)
 
 
-def _clustering(left: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
-    """How alike residuals with one label are: in standard errors, and as the variance that they share."""
-    rows, total, squares, fourths = (np.bincount(labels, left**power) for power in (0, 1, 2, 4))
-    products, pairs = total**2 - squares, (rows - 1).clip(1)
-    errors = (products / pairs).sum() / np.sqrt(2 * ((squares**2 - fourths).clip(0) / pairs**2).sum() + 1e-300)
-    return float(errors), float((products / pairs).sum() / len(left))
+def _clustering(left: np.ndarray, labels: np.ndarray, block: np.ndarray) -> tuple[float, float]:
+    """How alike residuals with one label but from different blocks are: in standard errors, and as shared variance."""
+    _, first, piece = np.unique(labels * (block.max() + 1) + block, return_index=True, return_inverse=True)
+    sums, pairs = np.bincount(piece, left), (np.bincount(labels) - 1).clip(1)
+    total, squares, fourths = (np.bincount(labels[first], sums**power) for power in (1, 2, 4))
+    shared = ((total**2 - squares) / pairs).sum()
+    return float(shared / np.sqrt(2 * ((squares**2 - fourths).clip(0) / pairs**2).sum() + 1e-300)), float(
+        shared / len(left)
+    )
 
 
 def nearest(points: np.ndarray, among: np.ndarray, count: int = 1) -> np.ndarray:

@@ -10,13 +10,13 @@ from dataclasses import replace
 import numpy as np
 
 from torchtzmg.data.checks import contradictions
-from torchtzmg.data.dependence import codes, depends, means_by, neighbourhoods
+from torchtzmg.data.dependence import Evidence, codes, depends, means_by, neighbourhoods
 from torchtzmg.data.logs import Logs
 from torchtzmg.data.sample import Sample
 
 _PERIODS = (10, 70)
 _MOST_ROWS, _LEAST_ROWS, _MOST_ACTIONS = 60_000, 200, 6
-_ERRORS, _LEAST_SHARE = 4.0, 1e-3  # each of two tests must find this much
+_EFFECT = Evidence(errors=4.0, share=1e-3)  # for each of two tests
 _SORTED = 0.002  # returns that rise, or fall, less often than this from one game to the next have been sorted
 _ROUNDING = 0.02  # in a log-probability
 
@@ -32,16 +32,17 @@ def balanced(sample: Sample, trust_probabilities: bool) -> Sample:
     drifts = period is not None
     if not (varies or drifts):
         return sample
-    probs = {p: own for p, own in probs.items() if p not in contradictions(logs)}
+    wrong = contradictions(logs)
+    probs = {p: own for p, own in probs.items() if p not in wrong}
     unlogged = [p for p in range(logs.schema.players) if p not in probs]
     place = sample.state if sample.states_recur else neighbourhoods(logs.obs)[0]
     inverse = np.prod([np.ones(len(logs)), *(1 / own for own in probs.values())], axis=0)
     if period is not None and unlogged:
         situation = codes(place, period)
-        inverse *= np.bincount(situation)[situation] / _times(codes(situation, *logs.actions[:, unlogged].T))
+        inverse *= _times(situation) / _times(codes(situation, *logs.actions[:, unlogged].T))
     balance = inverse / means_by(inverse, codes(place, *logs.actions.T), sample.weight)
     # Probabilities correct for what was played, but not for where the players' earlier moves had led.
-    several_steps = logs.lengths.max() > 1
+    several_steps = bool(logs.lengths.max() > 1)
     pooled = several_steps and varies and _confounds(sample, codes((log_prob / _ROUNDING).round()))
     doubt = (
         "Drift: the players and the outcomes of the same moves both differ between parts of the logs. Use one part, "
@@ -74,14 +75,12 @@ def _confounds(sample: Sample, part: np.ndarray) -> bool:
     rows = rows[:: 1 + len(rows) // _MOST_ROWS]
     if len(rows) < _LEAST_ROWS:
         return False
-    (place, exact), actions, part = (
-        neighbourhoods(sample.states.rows[sample.state[rows]]),
-        sample.logs.actions[rows],
-        part[rows],
-    )
+    (place, exact), part = neighbourhoods(sample.states.rows[sample.state[rows]]), part[rows]
+    # Within a neighbourhood, an episode's rows are alike merely because its state lasts.
+    actions, block = sample.logs.actions[rows], rows if exact else sample.logs.episode[rows]
 
     def differs(values: np.ndarray, given: np.ndarray) -> bool:
-        return depends(values, [given], [part, codes(given, part)], _ERRORS, _LEAST_SHARE)
+        return depends(values, [given], [part, codes(given, part)], block, _EFFECT)
 
     following = np.random.default_rng(0).normal(size=len(sample.states) + 1)[sample.next_state[rows]]
     outcomes = [sample.logs.reward[rows], *[following] * exact]

@@ -7,7 +7,7 @@ from itertools import combinations
 import numpy as np
 import polars as pl
 
-from torchtzmg.data.dependence import codes, depends, explained, neighbourhoods
+from torchtzmg.data.dependence import Evidence, codes, depends, explained, neighbourhoods
 from torchtzmg.data.episodes import GROUP, WEIGHT
 from torchtzmg.data.logs import Logs
 from torchtzmg.data.misnamed import numbers_in, refuse_misnamed
@@ -24,7 +24,7 @@ _GROUPING = re.compile(r"player(?!_?2)|team(?!_b)|match|group|user|subject|sessi
 _MOST_COLUMNS, _MOST_PAIRED, _MOST_ROWS = 64, 10, 50_000
 _LEAST_TICKS = 64  # distinct values, for a rising column to be a clock
 _FEW_LEVELS, _ROWS_PER_LEVEL, _BINS = 12, 8, 4
-_ERRORS, _LEAST_SHARE = 6.0, 0.01  # an effect's standard errors, and its share of the variance
+_EFFECT, _HINT = Evidence(errors=6.0, share=0.01), Evidence(errors=3.0, share=0.0)
 _DETERMINED, _PROXY = 0.97, 0.2  # shares of variance
 
 
@@ -94,6 +94,7 @@ class _Tests:
     def __init__(self, logs: Logs, columns: list[_Column]) -> None:
         self._logs, self._columns = logs, columns
         self._place, self._exact = neighbourhoods(logs.obs)
+        self._block = np.arange(len(logs)) if self._exact else logs.episode  # a neighbourhood hides lasting differences
         self._cell = codes(self._place, *logs.actions.T)
 
     def matter(self) -> list[list[_Column]]:
@@ -113,16 +114,16 @@ class _Tests:
     def _changes_best(self, reward: np.ndarray, split: np.ndarray) -> bool:
         """Whether it changes what one move earns beside another."""
         here, within = (codes(own, split) for own in (self._place, self._cell))
-        return depends(reward, [self._cell, here], [within], _ERRORS, _LEAST_SHARE)
+        return depends(reward, [self._cell, here], [within], self._block, _EFFECT)
 
     def _shifts(self, values: np.ndarray, given: np.ndarray, split: np.ndarray) -> bool:
         on = [split, codes(given, split)]
-        return depends(values, [given], on, _ERRORS, _LEAST_SHARE)
+        return depends(values, [given], on, self._block, _EFFECT)
 
     def _goes_with_actions(self, column: _Column) -> bool:
         actions = self._logs.actions
         on = [codes(*actions.T), *actions.T, self._cell]
-        return depends(1.0 * column.splits[0], [self._place], on, _ERRORS / 2, 0.0)
+        return depends(1.0 * column.splits[0], [self._place], on, np.arange(len(actions)), _HINT)
 
     def _matters_alone(self, column: _Column) -> bool:
         logs, tied = self._logs, self._goes_with_actions(column)
