@@ -68,7 +68,9 @@ class MinimaxTrainer(Trainer):
         games, caution = self._games(fitted), self.config.caution
         kl_weight, visits = caution * kl_weights(fitted), self._nuisances.share_out(fitted.visits.mean(0))
         last = self.round + 1 == self.rounds
-        wariness = caution * (self._nuisances.dynamics is not None and self.config.estimator in ("dm", "drl"))
+        # A rival who is confined to a mixture's components is no best response, so there nothing is feared.
+        modelled = self._nuisances.dynamics is not None and self.config.estimator in ("dm", "drl")
+        wariness = caution * (modelled and self._class.basis is None)
         for player in (0, 1):
             logits = self._class.logits()
             duel = seated(logits[player], self._rivals[player], player)
