@@ -1,7 +1,6 @@
 """Turn-taking games, logged by players who choose a perfect move half the time and otherwise any legal one."""
 
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 import tyro
@@ -9,6 +8,7 @@ from common import Trials, header, row, spread, train
 
 import torchtzmg as tz
 from torchtzmg.data.states import uniform_over
+from torchtzmg.envs import Game
 from torchtzmg.exact.tables import action_values
 from torchtzmg.policies.profile_tables import TableProfile
 
@@ -22,8 +22,7 @@ CASES = {f"tic_tac_toe, {games:,}": ("tic_tac_toe", games) for games in (1000, 4
 CASES |= {f"{name}, 4,000": (name, 4000) for name in OTHERS}
 
 
-@cache
-def half_perfect(name: str) -> tuple[tz.Profile, object]:
+def half_perfect(name: str) -> tuple[tz.Profile, Game]:
     game = tz.make_game(name)
     states, table = game.tabulated.table(game.gamma)
     solved = table.equilibrium()

@@ -102,10 +102,8 @@ def train(
         watchers = [_exact_scores(rules, trainer.profile, config)] if rules and rules.finite else []
         history = run_rounds(trainer, folder, board, [*watchers, *callbacks], progress)
         profile = trainer.finished_profile()
-        profile.trained_on, profile.answers = (
-            joined_fingerprints([all_fingerprints(kept), *profile.training_sets()]),
-            {},
-        )
+        profile.trained_on = joined_fingerprints([all_fingerprints(kept), *profile.training_sets()])
+        profile.answers = {}
         folder.save_profile(store_profile(profile, trainer.sample.states), profile.trained_on)
         run = Run(folder.path, profile, history, trainer.conclude(), {}, list(trainer.warnings))
         if rules and rules.finite and profile is trainer.profile:
