@@ -95,7 +95,7 @@ def name_of(paths: Sequence[Path]) -> str:
 
 def list_files(paths: Sequence[Path]) -> list[File]:
     files: list[File] = []
-    shared = len(Path(os.path.commonpath([path.absolute().parent for path in paths] or ["."])).parts)
+    shared = len(Path(os.path.commonpath([path.absolute().parent for path in paths] or [Path()])).parts)
     for path in paths:
         if not path.exists():
             nearby = os.listdir(path.parent) if path.parent.is_dir() else []

@@ -27,7 +27,7 @@ def numbers_in(sheet: Sheet, name: str) -> np.ndarray | None:
 
 
 def refuse_misnamed(sheet: Sheet, logs: Logs, name: str) -> None:
-    telling = any(re.search(pattern, name) for pattern in (_SEAT, _ORDER, *_ENDINGS.values()))
+    telling = any(re.search(pattern, name) for pattern in (_SEAT.pattern, _ORDER.pattern, *_ENDINGS.values()))
     values = numbers_in(sheet, name) if telling else None
     if values is not None and not np.isnan(values).any():
         _refuse_general_sum(sheet, logs, name, values)
