@@ -10,8 +10,8 @@ from peer import run_peer
 
 import torchtzmg as tz
 from torchtzmg.config import FitConfig
+from torchtzmg.data.cells import joint
 from torchtzmg.data.preparing import make_sample
-from torchtzmg.exact.tables import joint
 from torchtzmg.losses.score import score
 from torchtzmg.networks.encoding import Encoder
 from torchtzmg.nuisances.behaviour import Behaviour

@@ -17,7 +17,7 @@ def test_closed_forms_match_a_direct_search_over_q(side, c):
     sample = make_sample(tz.collect("random(states=3,actions=(2,1),branching=3,seed=1)", 100), 0.6)
     penalty = Penalty.of(sample, BilevelSettings(c=c, lam=0.5 * c))
     policy = np.tile([0.9, 0.1], (len(sample.states), 1))
-    play = Play.discrete((policy, np.ones((len(policy), 1))))
+    play = Play.discrete((policy, np.ones((len(policy), 1))), sample.shape)
 
     def objective(q):
         values = (q.reshape(policy.shape) * policy).sum(1)

@@ -8,9 +8,9 @@ from support import SMALL
 
 import torchtzmg as tz
 from torchtzmg.config import TrainConfig
+from torchtzmg.data.cells import joint
 from torchtzmg.data.preparing import make_sample
 from torchtzmg.data.states import find_keys, row_keys
-from torchtzmg.exact.tables import joint
 from torchtzmg.losses.score import score
 from torchtzmg.losses.stage_games import StageGames
 from torchtzmg.nuisances.choice import fit_nuisances

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import ndimage
 
 FEW_VALUES = 32  # up to this many, a column's values are its levels
+_MOST_PLANES = 8
 _BINS = 500
 _BANDWIDTHS = (1, 2, 4, 8, 16)  # in bins
 _CLEAR_VALLEY = 0.3  # the most density, relative to the lower peak beside it
@@ -69,15 +70,29 @@ def entropy(labels: np.ndarray) -> float:
     return float(-shares @ np.log(shares))
 
 
-def one_hot_width(rows: np.ndarray, flag: np.ndarray, start: int) -> int:
-    """How many flag columns from `start` have exactly one 1 between them in every row; 1 if none do."""
+def one_hot_groups(rows: np.ndarray, flag: np.ndarray, shape: tuple[int, ...]) -> list[np.ndarray]:
+    """Every column, alone or in its one-hot group. A group's columns are side by side, or one in each plane."""
+    count, free, groups = int(np.prod(shape)), np.ones(rows.shape[1], dtype=bool), []
+    planes = [shape[0]] if len(shape) > 1 else [k for k in range(2, _MOST_PLANES + 1) if count % k == 0]
+    strides = [1, *(count // k for k in planes if count > k)]
+    for start in range(rows.shape[1]):
+        if free[start]:
+            widths = [_one_hot_width(rows[:, start::step], (flag & free)[start::step]) for step in strides]
+            best = next((index for index, width in enumerate(widths) if width > 1), 0)
+            groups.append(start + strides[best] * np.arange(widths[best]))
+            free[groups[-1]] = False
+    return groups
+
+
+def _one_hot_width(rows: np.ndarray, flag: np.ndarray) -> int:
+    """How many of the first columns, all flags, have exactly one 1 between them in every row; 1 if none do."""
     total = np.zeros(len(rows))
-    for column in range(start, rows.shape[1]):
+    for column in range(rows.shape[1]):
         total += rows[:, column]
         if not flag[column] or total.max() > 1:
             break
         if total.min() == 1:
-            return column + 1 - start
+            return column + 1
     return 1
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from torchtzmg.data.dependence import codes, comparable, nearest
+from torchtzmg.data.logs import Logs
 from torchtzmg.data.sample import Sample
 from torchtzmg.errors import InputError
 
@@ -12,6 +13,7 @@ _NEGLIGIBLE = 0.005  # a share of the rows that may be left out, sooner than bor
 _APART = 1e3  # the distance between rows with other actions, or at another step of a horizon
 _ERRORS = 5.0
 _LEAST_ENDS, _MANY_ENDS, _NOTABLE_ENDS = 3, 20, 0.05  # endings at the last step: two counts, and a share of all
+_FITTED_ROWS, _ROWS_PER_WEIGHT = 10_000, 4
 _UNLIKELY = 25.0  # nats
 _ODD_GAMES = 0.02  # a share that may run past a step limit without disproving it
 
@@ -26,7 +28,9 @@ def completed(sample: Sample, seed: int) -> Sample:
         return sample
     donor = sample.donor.copy()
     donor[unknown] = _in_same_cell(sample, unknown, donors, seed)
-    near = np.where(donor[unknown] >= 0, donor[unknown], _nearby(sample, unknown, donors))
+    near = donor[unknown]
+    if (near < 0).any():
+        near = np.where(near >= 0, near, _nearby(sample, unknown, donors))
     gap = (logs.reward[unknown] - logs.reward[near]) * (near >= 0)
     informative = bool(abs(gap.sum()) > _ERRORS * np.linalg.norm(gap))
     if informative or (not sample.states_recur and len(unknown) > _NEGLIGIBLE * len(logs)):
@@ -64,6 +68,14 @@ def _nearby(sample: Sample, rows: np.ndarray, donors: np.ndarray) -> np.ndarray:
     return np.where(kind[found] == kind[rows], found, -1)
 
 
+def _step_as_shown(logs: Logs) -> np.ndarray:
+    """The weighted sum of the columns that is nearest to the step, as the number of pieces on a board may be."""
+    inputs, some = np.column_stack([np.ones(len(logs)), logs.obs]), slice(None, None, 1 + len(logs) // _FITTED_ROWS)
+    if inputs.shape[1] * _ROWS_PER_WEIGHT > len(inputs[some]):
+        return np.zeros(len(logs))
+    return inputs @ np.linalg.lstsq(inputs[some], logs.step[some])[0]
+
+
 def refuse_hidden_clock(sample: Sample) -> None:
     """Games that end at a fixed step, unseen in the state, would be valued as if they ended at random."""
     logs = sample.logs
@@ -84,7 +96,8 @@ def refuse_hidden_clock(sample: Sample) -> None:
         ]
         hidden = (hazard < 1).any() if all_at_limit else np.log(hazard).sum() < -_UNLIKELY
     else:
-        late, early = logs.obs[ends], logs.obs[~at_limit & ~odd]
+        clocks = np.column_stack([logs.obs, _step_as_shown(logs)])
+        late, early = clocks[ends], clocks[~at_limit & ~odd]
         shown = ((late.min(0) > early.max(0)) | (late.max(0) < early.min(0))).any()
         categories = np.flatnonzero(logs.schema.categorical)
         shown |= any(not np.isin(late[:, column], early[:, column]).any() for column in categories)

@@ -6,12 +6,13 @@ import numpy as np
 
 from torchtzmg.config import FitConfig
 from torchtzmg.data.blocks import blocks
+from torchtzmg.data.cells import has_choice, take_turns
 from torchtzmg.data.cut_offs import completed, refuse_hidden_clock
 from torchtzmg.data.drift import balanced
 from torchtzmg.data.limits import MAX_CELLS, check_limit
 from torchtzmg.data.logs import Logs
 from torchtzmg.data.sample import Sample, discounted_steps
-from torchtzmg.data.states import States, has_choice
+from torchtzmg.data.states import States
 from torchtzmg.errors import InputError
 
 
@@ -44,11 +45,8 @@ def make_sample(logs: Logs, gamma: float, horizon: int | None = None, folds: int
         masks = first, second
     step = None if horizon is None else np.concatenate([logs.step, logs.lengths[open_ended]])
     states, which = States(logs.schema, np.vstack([logs.obs, logs.last_obs[open_ended]]), masks, step).distinct()
-    if states.masks:
-        first_moves, second_moves = map(has_choice, states.masks)
-        in_turns = first_moves.any() and second_moves.any() and not (first_moves & second_moves).any()
-        states = replace(states, mover=1.0 * second_moves if in_turns else None)
-    cells = len(states) * int(np.prod(logs.schema.n_actions))
+    states = replace(states, mover=_movers(states, which[: len(logs)], logs.step))
+    cells = len(states) * states.cells_per_state
     check_limit(cells, MAX_CELLS, "states times pairs of actions", "Work in smaller pieces with --shard-rows.")
     state, last_state = which[: len(logs)], np.full(logs.n_episodes, -1)
     last_state[open_ended] = which[len(logs) :]
@@ -61,6 +59,21 @@ def make_sample(logs: Logs, gamma: float, horizon: int | None = None, folds: int
     if horizon is None:
         refuse_hidden_clock(sample)
     return completed(sample, seed)
+
+
+def _movers(states: States, state: np.ndarray, step: np.ndarray) -> np.ndarray | None:
+    """1 where player 2 moves, if the players take turns.
+
+    Masks cannot tell a player who waits from one whose only move is the first action. There turns go as usual.
+    """
+    if not states.masks or not take_turns(states.masks):
+        return None
+    first, second = map(has_choice, states.masks)
+    before, after, mover, known = state[:-1][step[1:] > 0], state[1:][step[1:] > 0], second.copy(), first | second
+    changes = (mover[before] != mover[after])[known[before] & known[after]]
+    while (settled := known[before] & ~known[after]).any():
+        mover[after[settled]], known[after[settled]] = mover[before[settled]] ^ (2 * changes.sum() > len(changes)), True
+    return 1.0 * mover
 
 
 def sample_of(logs: Logs, config: FitConfig, reference: Sample | None = None) -> Sample:

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 from scipy.linalg import solve_banded
 
+from torchtzmg.data.cells import cell_index, marginal
 from torchtzmg.data.logs import Logs
 from torchtzmg.data.schema import Pair
 from torchtzmg.data.states import States
@@ -44,6 +45,7 @@ class Sample:
     balance: np.ndarray  # its weight against drift, with a mean of 1 in each cell
     centre: float = 0.0  # taken out of every reward
     game_length: float = 0.0  # if there is a centre
+    masks_guessed: bool = False  # if so, a policy cannot count on being told which moves are legal
     notes: tuple[str, ...] = ()
     doubts: tuple[str, ...] = ()  # reasons to trust no result
     reference: "Sample | None" = None  # for a shard: the first shard, whose scaling all of them share
@@ -75,7 +77,7 @@ class Sample:
 
     @cached_property
     def shape(self) -> tuple[int, int, int]:
-        return len(self.states), *self.states.schema.n_actions
+        return len(self.states), *self.states.cell_shape
 
     @cached_property
     def n_cells(self) -> int:
@@ -84,7 +86,13 @@ class Sample:
     @cached_property
     def cell(self) -> np.ndarray:
         """Each row's state and pair of actions, as one index."""
-        return np.ravel_multi_index((self.state, *self.logs.actions.T), self.shape)
+        return self.state * self.states.cells_per_state + self.pair
+
+    @cached_property
+    def pair(self) -> np.ndarray:
+        """Each row's cell among those of its state."""
+        first, second = self.logs.actions.T
+        return cell_index(first, second, self.states.schema.n_actions, self.states.in_turns)
 
     @cached_property
     def cell_counts(self) -> np.ndarray:
@@ -164,12 +172,20 @@ class Sample:
         arrivals = np.bincount(self.next_state + 1)[self.next_state[once] + 1]
         return bool(self.states_recur and once.any() and np.mean(arrivals == 1) > _OFTEN_NEW)
 
+    def targets(self, values: np.ndarray) -> np.ndarray:
+        """r + gamma V(s') for each row, from values `[S]` or each row's own of `[folds, S]`."""
+        return self.logs.reward + self.gamma * self.at_rows(np.atleast_2d(values), self.next_state)
+
     def returns_to_go(self) -> np.ndarray:
         return sum_to_go(self.logs.reward, self.gamma * self.logs.following(self.usable, np.array(False)))
 
     def by_cell(self, values: np.ndarray) -> np.ndarray:
         """Sum rows into `[S, A1, A2]`."""
         return np.bincount(self.cell, values, self.n_cells).reshape(self.shape)
+
+    def by_action(self, cells: np.ndarray, player: int) -> np.ndarray:
+        """Sum cells into `[..., S, A]`."""
+        return marginal(cells, self.states.schema.n_actions, player)
 
     def at_rows(self, values: np.ndarray, index: np.ndarray) -> np.ndarray:
         """Each row's out-of-fold entry of `[folds or 1, ...]`; 0 where the flat index is -1."""

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from torchtzmg.data.cells import cell_shape, joint
 from torchtzmg.data.schema import Pair, Schema
 
 
@@ -32,11 +33,6 @@ def find_keys(keys: np.ndarray, among: np.ndarray) -> np.ndarray:
     order = np.argsort(among)
     nearest = order[np.searchsorted(among, keys, sorter=order).clip(max=len(among) - 1)]
     return np.where(among[nearest] == keys, nearest, -1)
-
-
-def has_choice(mask: Any) -> Any:
-    """Per row of an array or a tensor: whether it allows anything but waiting, which is the first action."""
-    return mask[:, 1:].any(1)
 
 
 def uniform_over(masks: Pair) -> Pair:
@@ -65,9 +61,21 @@ class States:
         first, second = self.schema.n_actions
         return self.masks or (np.ones((len(self), first), dtype=bool), np.ones((len(self), second), dtype=bool))
 
+    @property
+    def in_turns(self) -> bool:
+        return self.mover is not None
+
+    @property
+    def cell_shape(self) -> tuple[int, int]:
+        return cell_shape(self.schema.n_actions, self.in_turns)
+
+    @property
+    def cells_per_state(self) -> int:
+        return int(np.prod(self.cell_shape))
+
     @cached_property
     def legal_pairs(self) -> np.ndarray:
-        return self.legal[0][:, :, None] & self.legal[1][:, None, :]
+        return joint(self.legal, self.cell_shape)
 
     @cached_property
     def rows(self) -> np.ndarray:

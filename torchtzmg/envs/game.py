@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from torchtzmg.data.cells import cell_index, cell_shape, take_turns
 from torchtzmg.data.limits import check_limit
 from torchtzmg.data.schema import Pair, Schema
 from torchtzmg.data.states import States, find_keys, row_keys
@@ -112,7 +113,9 @@ class Tabulated:
     def table(self, gamma: float, horizon: int | None = None) -> tuple[States, Table]:
         """The states and their tables."""
         whole = self.over(horizon)
-        cells = len(whole.states) * int(np.prod(self.states.schema.n_actions))
+        cells = len(whole.states) * int(
+            np.prod(cell_shape(self.states.schema.n_actions, take_turns(self.states.legal)))
+        )
         check_limit(cells, MAX_EXACT_CELLS, "states times action pairs", "The game is too large to solve exactly.")
         return whole.states, whole.given(gamma, (None, None))
 
@@ -123,8 +126,10 @@ class Tabulated:
             if policy is not None:
                 prob = prob * policy[state, actions[player]]
                 actions[player], legal[player] = 0 * state, np.ones((len(policy), 1), dtype=bool)
-        shape, on = (len(self.states), legal[0].shape[1], legal[1].shape[1]), self.next_state >= 0
-        cell, cells = np.ravel_multi_index((state, *actions), shape), int(np.prod(shape))
+        widths, in_turns = (legal[0].shape[1], legal[1].shape[1]), take_turns((legal[0], legal[1]))
+        shape, on = (len(self.states), *cell_shape(widths, in_turns)), self.next_state >= 0
+        cells = int(np.prod(shape))
+        cell = state * (cells // len(self.states)) + cell_index(actions[0], actions[1], widths, in_turns)
         transitions = sparse.csr_array((prob[on], (cell[on], self.next_state[on])), (cells, len(self.states)))
         reward = np.bincount(cell, prob * self.reward, cells).reshape(shape)
         return Table(transitions, reward, self.start, (legal[0], legal[1]), gamma)

@@ -40,14 +40,19 @@ class OpenSpielGame(Game):
             raise InputError(f"{name} has hidden information, which is not supported.")
         if parameters.get("horizon") != kind.parameter_specification.get("horizon"):
             raise InputError(f"{name}: its observations do not show that horizon. Leave it out and use --horizon.")
-        actions = tuple(range(self.game.num_distinct_actions()))
         self._has_facing = kind.short_name == "laser_tag"
-        planes, *rest = self.game.observation_tensor_shape()
-        names = grid_names([planes + 2 * self._has_facing, *rest])
-        self.schema = Schema(tuple(map(Feature, names)), (actions, actions))
         # Players of these can wander for ever; the other games end by their rules.
         wanders = kind.short_name in ("markov_soccer", "laser_tag")
         self.gamma, self.max_steps = (0.9, 100) if wanders else (1.0, self.game.max_game_length())
+        try:
+            self._lay_out(show_mover=False)
+        except InputError:  # with extra turns or passes, the board alone does not say whose turn it is
+            self._lay_out(show_mover=True)
+
+    def _lay_out(self, show_mover: bool) -> None:
+        (planes, *rest), actions = self.game.observation_tensor_shape(), tuple(range(self.game.num_distinct_actions()))
+        names = grid_names([planes + 2 * self._has_facing + show_mover, *rest])
+        self.schema, self._shows_mover = Schema(tuple(map(Feature, names)), (actions, actions)), show_mover
         self._states: dict[bytes, Any] = {}
         self._check_whole_state()
 
@@ -78,6 +83,8 @@ class OpenSpielGame(Game):
         if self._has_facing:  # laser tag's tensor leaves out which way the players face, so each gets a plane
             facing = str(state).partition("Orientations:")[2].split()[:2]
             obs = np.append(obs, np.repeat(np.array(facing, dtype=float), np.prod(self.schema.shape[1:])))
+        if self._shows_mover:
+            obs = np.append(obs, np.full(int(np.prod(self.schema.shape[1:])), state.current_player() == 1))
         if state.is_terminal():
             return obs
         key = obs.astype(np.float32).tobytes()

@@ -79,12 +79,8 @@ def value_error_bound(
     states, table = tabulated.table(gamma, horizon)
     states = game.views(states)[0]
     policies = target.on(states, "the game")
-    values = table.values(policies).reshape(horizon or 1, -1)
-    following = values if horizon is None else np.vstack([values[1:], np.zeros_like(values[:1])])
-    outcomes = tabulated.reward + gamma * np.pad(following, ((0, 0), (0, 1)))[:, tabulated.next_state]
-    cells = tabulated.states.legal_pairs.size
-    mean, square = (
-        np.array([np.bincount(tabulated.cell, tabulated.prob * o**n, cells) for o in outcomes]) for n in (1, 2)
-    )
-    variance = np.where(square - mean**2 > 1e-12 * square, square - mean**2, 0.0).reshape(table.reward.shape)
+    whole = tabulated.over(horizon)
+    outcomes = whole.reward + gamma * np.append(table.values(policies), 0.0)[whole.next_state]
+    mean, square = (replace(whole, reward=outcomes**n).given(gamma, (None, None)).reward for n in (1, 2))
+    variance = np.where(square - mean**2 > 1e-12 * square, square - mean**2, 0.0)
     return efficiency_bound(table, policies, logging.on(states, "the game"), variance, horizon or game.max_steps) ** 0.5

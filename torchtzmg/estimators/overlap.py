@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from torchtzmg.data.blocks import ENOUGH_EPISODES
+from torchtzmg.data.cells import joint
 from torchtzmg.data.schema import Pair
 from torchtzmg.errors import InputError
 from torchtzmg.estimators.intervals import effective_size
-from torchtzmg.exact.tables import joint, seated
+from torchtzmg.exact.tables import seated
 from torchtzmg.losses.score import Scored, step_means
 from torchtzmg.nuisances.bundle import Fitted, Nuisances
 from torchtzmg.nuisances.dynamics import Dynamics
@@ -48,7 +49,8 @@ def guessing_error(fitted: Fitted) -> float | None:
 
 
 def coverage(fitted: Fitted) -> Coverage:
-    sample, dynamics, played, q = fitted.nuisances.counted, fitted.nuisances.dynamics, joint(fitted.policies), fitted.q
+    sample, dynamics, q = fitted.nuisances.counted, fitted.nuisances.dynamics, fitted.q
+    played = joint(fitted.policies, sample.shape)
     if dynamics:
         played, q = (np.stack([dynamics.pooled.by_state(fold) for fold in own]) for own in (played, q))
     flow = (fitted.visits[..., None, None] * played).mean(0)
@@ -128,8 +130,8 @@ def untried_share(dynamics: Dynamics, policies: Pair) -> float:
     model, sample, shares = dynamics.pooled, dynamics.sample, []
     for player in (0, 1):
         duel = seated(model.best_response(policies[1 - player], player, _ROUGH)[1], policies[1 - player], player)
-        flow = replace(model, gamma=min(model.gamma, 1 - _ROUGH)).visits(duel, _ROUGH)[:, None, None] * model.by_state(
-            joint(duel)
+        flow = replace(model, gamma=min(model.gamma, 1 - _ROUGH)).visits(duel, _ROUGH)[:, None, None] * model.played(
+            duel
         )
         shares.append(flow[sample.cell_counts == 0].sum() / flow.sum())
     return float(np.mean(shares))

@@ -29,13 +29,13 @@ def value_interval(sample: Sample, profile: Profile, config: EvaluateConfig, net
     rng, penalty, notes = np.random.default_rng([config.seed, 9]), Penalty.of(sample, config), []
     critic: ExactCritic
     if chosen in ("table", "model"):  # a free table always holds the true q, and a model's class may not
-        critic, play = TableCritic(sample, penalty), Play.discrete(profile.on(sample.states))
+        critic, play = TableCritic(sample, penalty), Play.discrete(profile.on(sample.states), sample.shape)
     else:
         features = Features(sample, chosen == "rbf", config.seed)
         critic = FeatureCritic(sample, penalty, features, pick_device(config.device), steadied=False)
         notes.append(f"The interval assumes that the profile's Q lies in the {chosen} class.")
         if sample.logs.controls is None:
-            play = Play.discrete(profile.on(sample.states))
+            play = Play.discrete(profile.on(sample.states), sample.shape)
         else:
             noise = rng.normal(size=(len(sample.states), _ACTION_DRAWS, sample.logs.controls.shape[1]))
             play = Play(features.of_controls(profile.controls(sample.states, noise)).mean(1))

@@ -8,19 +8,15 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import spsolve
 
+from torchtzmg.data.cells import expected, joint
 from torchtzmg.data.schema import Pair
 from torchtzmg.errors import InputError
-from torchtzmg.exact.matrix_games import solve_matrix_games
+from torchtzmg.exact.matrix_games import Solution, solve_matrix_games
 
 EXACT = 1e-13
 _MAX_SWEEPS = 100_000
 _SWEEPS_BEFORE_FACTORISING = 400
 _ENDLESS = "Values do not settle: with a discount of 1, play must end. Give a --gamma below 1, or a --horizon."
-
-
-def joint(policies: Pair) -> np.ndarray:
-    """The probability of each pair of actions, `[..., A1, A2]`."""
-    return policies[0][..., :, None] * policies[1][..., None, :]
 
 
 def state_values(q: np.ndarray, policies: Pair) -> np.ndarray:
@@ -29,11 +25,18 @@ def state_values(q: np.ndarray, policies: Pair) -> np.ndarray:
 
 def action_values(q: np.ndarray, opponent: np.ndarray, player: int) -> np.ndarray:
     """What each of a player's actions is worth to that player against the opponent's policy."""
-    return np.einsum("...ij,...j->...i", q, opponent) if player == 0 else -np.einsum("...ij,...i->...j", q, opponent)
+    return expected(q, opponent, 0) if player == 0 else -expected(q, opponent, 1)
+
+
+def solve_stages(q: np.ndarray, legal: Pair) -> Solution:
+    if q.shape[-1] == legal[1].shape[1]:
+        return solve_matrix_games(q, legal)
+    first, second = (greedy(action_values(q, legal[1 - p], p), legal[p]) for p in (0, 1))
+    return Solution(state_values(q, (first, second)), first, second)
 
 
 def greedy(values: np.ndarray, legal: np.ndarray) -> np.ndarray:
-    return np.eye(values.shape[-1])[np.where(legal, values, -np.inf).argmax(-1)]
+    return 1.0 * (np.where(legal, values, -np.inf).argmax(-1)[..., None] == np.arange(values.shape[-1]))
 
 
 def seated(own: np.ndarray, opponent: np.ndarray, player: int) -> Pair:
@@ -73,8 +76,8 @@ class Views:
 class Table:
     """With `views`, policies have a row per view. Values and Q always have a row per state."""
 
-    transitions: sparse.csr_array  # [S * A1 * A2, S]; what a row lacks of 1 is the chance that the game ends
-    reward: np.ndarray  # [S, A1, A2], expected
+    transitions: sparse.csr_array  # [cells, S]; what a row lacks of 1 is the chance that the game ends
+    reward: np.ndarray  # expected, for each cell: see `data.cells`
     start: np.ndarray
     legal: Pair
     gamma: float
@@ -89,13 +92,17 @@ class Table:
             return per_view
         return (self.views.averaging @ per_view.reshape(len(per_view), -1)).reshape(-1, *per_view.shape[1:])
 
+    def played(self, policies: Pair) -> np.ndarray:
+        """The probability of each cell at its state."""
+        return self.by_state(joint(policies, self.reward.shape))
+
     def backup(self, values: np.ndarray) -> np.ndarray:
         """Q = R + gamma P V."""
         return self.reward + self.gamma * (self.transitions @ values).reshape(self.reward.shape)
 
     def chain(self, policies: Pair) -> sparse.csr_array:
         """Discounted state-to-state probabilities under the policies."""
-        weights = self.gamma * self.by_state(joint(policies)).ravel()
+        weights = self.gamma * self.played(policies).ravel()
         starts = np.arange(0, weights.size + 1, self.reward[0].size)
         return sparse.csr_array((weights, np.arange(weights.size), starts)) @ self.transitions
 
@@ -127,13 +134,21 @@ class Table:
 
     def best_response(self, opponent: np.ndarray, player: int, tolerance: float = EXACT) -> tuple[float, np.ndarray]:
         """The most that a player can get against the opponent's policy, and a policy that gets it."""
-        sign, legal = 1 - 2 * player, self.by_view(self.legal[player])
+        values = self.response_values(opponent, player, tolerance)
+        gains = action_values(self.by_view(self.backup(values)), opponent, player)
+        return float((1 - 2 * player) * self.start @ values), greedy(gains, self.by_view(self.legal[player]))
 
-        def gains(q: np.ndarray) -> np.ndarray:
-            return np.where(legal, action_values(self.by_view(q), opponent, player), -np.inf)
+    def response_values(
+        self, opponent: np.ndarray, player: int, tolerance: float, limits: tuple[float, float] | None = None
+    ) -> np.ndarray:
+        """Each state's value to player 1 under that response. With `limits`, no cell is worth less or more."""
+        barred = np.where(self.by_view(self.legal[player]), 0.0, -np.inf)
 
-        values = self.fixed_point(lambda q: sign * self.by_state(gains(q).max(1)), tolerance)
-        return float(sign * self.start @ values), greedy(gains(self.backup(values)), legal)
+        def best(q: np.ndarray) -> np.ndarray:
+            gains = action_values(self.by_view(q.clip(*limits) if limits else q), opponent, player)
+            return (1 - 2 * player) * self.by_state((gains + barred).max(1))
+
+        return self.fixed_point(best, tolerance)
 
     def exploitability(self, policies: Pair) -> float:
         return self.best_response(policies[1], 0)[0] + self.best_response(policies[0], 1)[0]
@@ -143,7 +158,7 @@ class Table:
         values = np.zeros(len(self.start))
         best_error, retreat = np.inf, None
         for _ in range(_MAX_SWEEPS):
-            stage = solve_matrix_games(self.backup(values), self.legal)
+            stage = solve_stages(self.backup(values), self.legal)
             if _settled(stage.value, values, tolerance):
                 return stage.row, stage.column
             error = np.abs(stage.value - values).max()

@@ -15,9 +15,9 @@ import numpy as np
 from torch import Tensor
 
 from torchtzmg.config import BilevelSettings
+from torchtzmg.data.cells import Shape, joint
 from torchtzmg.data.sample import Sample
 from torchtzmg.data.schema import Pair
-from torchtzmg.exact.tables import joint
 
 Detection = Callable[[Tensor], Tensor]
 LOWER, UPPER = -1, 1
@@ -64,8 +64,8 @@ class Play(NamedTuple):
     policies: Pair | None = None
 
     @classmethod
-    def discrete(cls, policies: Pair) -> "Play":
-        return cls(joint(policies).reshape(len(policies[0]), -1), policies)
+    def discrete(cls, policies: Pair, shape: Shape) -> "Play":
+        return cls(joint(policies, shape).reshape(len(policies[0]), -1), policies)
 
 
 class Solved(NamedTuple):

@@ -35,9 +35,8 @@ def kernel_features(data: np.ndarray, count: int, rng: np.random.Generator) -> C
 class Features:
     def __init__(self, sample: Sample, kernel: bool, seed: int) -> None:
         rng, controls = np.random.default_rng([seed, 8]), sample.logs.controls
-        pairs = int(np.prod(sample.shape[1:]))
         if controls is None:
-            self.taken = np.eye(pairs, dtype=np.float32)[sample.cell % pairs]
+            self.taken = np.eye(sample.states.cells_per_state, dtype=np.float32)[sample.pair]
         else:
             self._centre, self._spread = controls.mean(0), controls.std(0).clip(1e-9)
             self.taken = self.of_controls(controls)

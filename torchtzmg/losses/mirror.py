@@ -3,6 +3,7 @@
 import numpy as np
 
 from torchtzmg.data.schema import Pair
+from torchtzmg.exact.tables import action_values
 
 ILLEGAL = -1e4  # a logit whose probability is exactly 0
 _FLOOR = -25.0  # from here a legal action can still come back
@@ -11,7 +12,7 @@ _PROXIMAL = 0.002  # of a game's range, toward where the steps began: it damps c
 
 
 def log_policy(policy: np.ndarray) -> np.ndarray:
-    return np.log(policy.clip(1e-12))
+    return np.log(np.maximum(policy, 1e-12))
 
 
 def mirror_steps(games: np.ndarray, logits: Pair, priors: Pair, legal: Pair, kl_weight: np.ndarray, steps: int) -> Pair:
@@ -20,6 +21,21 @@ def mirror_steps(games: np.ndarray, logits: Pair, priors: Pair, legal: Pair, kl_
     Each step is `l <- (l + size * (advantage + kl_weight * log prior)) / (1 + size * kl_weight)`. Each player looks
     ahead to the other's next move (extragradient).
     """
+    if games.shape[-1] == legal[1].shape[1]:
+        return _side_by_side(games, logits, priors, legal, kl_weight, steps)
+    first, second = np.zeros(logits[0].shape), np.zeros(logits[1].shape)
+    for player, moved in enumerate((first, second)):  # in turns, each plays alone at the states where they move
+        if (moves := legal[player].sum(1) > 1).any():
+            waits = np.ones((moves.sum(), 1), dtype=bool)
+            alone = action_values(games[moves], legal[1 - player][moves], player)[..., None]
+            pairs = ((own[player][moves], waits) for own in (logits, priors, legal))
+            moved[moves] = _side_by_side(alone, next(pairs), next(pairs), next(pairs), kl_weight[moves], steps)[0]
+    return first, second
+
+
+def _side_by_side(
+    games: np.ndarray, logits: Pair, priors: Pair, legal: Pair, kl_weight: np.ndarray, steps: int
+) -> Pair:
     centred, size, span = _step_sizes(games, legal)
     decay = np.where(size > 0, size * (kl_weight + _PROXIMAL * span), 1.0)
     keep = _by_state(1 / (1 + decay))

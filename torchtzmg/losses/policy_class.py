@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,14 @@ import torch
 from torch import Tensor
 
 from torchtzmg.config import FitConfig, PolicyKind
+from torchtzmg.data.cells import as_tables
 from torchtzmg.data.sample import Sample
 from torchtzmg.data.schema import Pair
 from torchtzmg.data.states import uniform_over
 from torchtzmg.errors import InputError
 from torchtzmg.exact.matrix_games import solve_matrix_games
 from torchtzmg.losses.mirror import ILLEGAL, log_policy
-from torchtzmg.networks.building import Factory, pick_device, seeded
+from torchtzmg.networks.building import Factory, pick_device, predict, seeded
 from torchtzmg.networks.encoding import Encoder
 from torchtzmg.networks.fitting import Fitter, take
 from torchtzmg.nuisances.representation import lossless_encoder
@@ -27,6 +29,11 @@ Components = Sequence[Sequence[Profile]]
 COPYING_STEPS = 1500  # to fit a network to a policy that is already known
 _RATE, _OWN_NETWORK_RATE = 1e-2, 4e-3
 _SLACK, _RARE_WEIGHT = 0.5, 1e-3  # in nats
+_TOO_OFTEN, _MISTAKES_SHARE, _FEW_MISTAKES = (
+    3.0,
+    1.0,
+    1.0,
+)  # times the wanted probability; beside the usual weights; states
 _TIE_BREAK = 0.005  # of a stage game's range
 _LEAST_WEIGHT = 1e-3  # of any component in the safest mixture
 
@@ -69,6 +76,12 @@ class PolicyClass(ABC):
         for player, policy in enumerate(policies):
             self.fit(player, log_policy(policy), steps=steps, anneal=True)
 
+    def revert(self, player: int, clone: np.ndarray) -> None:
+        """Go back to the clone. At unlogged states that is itself a guess, so there the class makes its own."""
+        counts = self._sample.state_counts
+        weights = counts / counts.sum() + (counts > 0) / (counts > 0).sum()
+        self._project(player, log_policy(clone), weights, self._config.steps(COPYING_STEPS), 1.0, True)
+
     def fit(
         self,
         player: int,
@@ -110,7 +123,12 @@ class NetworkPolicies(PolicyClass):
         super().__init__(sample, config, module)
         rate = _OWN_NETWORK_RATE if factory else _RATE
         self._fitters = {player: Fitter(network, config, rate) for player, network in module.networks.items()}
-        self._inputs = encoder.encode(states)
+        self._inputs, self._untrained = encoder.encode(states), deepcopy(self.state_dict())
+
+    def revert(self, player: int, clone: np.ndarray) -> None:
+        if fitter := self._fitters.get(str(player)):
+            fitter.load_state_dict(self._untrained[str(player)])
+        super().revert(player, clone)
 
     def _project(
         self, player: int, logits: np.ndarray, weights: np.ndarray, steps: int, pace: float, anneal: bool
@@ -120,7 +138,7 @@ class NetworkPolicies(PolicyClass):
         legal = self.legal[player]
         wanted, barred = (
             torch.tensor(values, dtype=torch.float32, device=fitter.device)
-            for values in (masked_softmax(logits, legal), ILLEGAL * ~legal)
+            for values in (masked_softmax(logits, legal), ILLEGAL * ~legal * (not self._sample.masks_guessed))
         )
 
         def loss(rows: Tensor) -> Tensor:
@@ -130,7 +148,19 @@ class NetworkPolicies(PolicyClass):
             too_rare = (target.log() - _SLACK - found).clamp(min=0)
             return (_RARE_WEIGHT * too_rare - target * found).sum(1).mean()
 
-        fitter.fit(loss, weights[None], steps, pace, anneal)
+        states = self._sample.states
+        decides = states.mover == player if self._sample.masks_guessed else legal.sum(1) > 1
+        weights = weights * decides / max(weights @ decides, 1e-300)
+
+        def toward_mistakes() -> np.ndarray:
+            """An adversary steers to the few states where the network makes a move that it should not."""
+            found = (predict(fitter.network, self._inputs, 1)[0] + barred).softmax(1)
+            excess = (weights > 0) * (found - _TOO_OFTEN * wanted).clamp(min=0).sum(1).cpu().numpy()
+            return (weights + _MISTAKES_SHARE * excess / max(excess.sum(), _FEW_MISTAKES))[None]
+
+        fitter.fit(
+            loss, weights[None], steps, pace, anneal, redraw=toward_mistakes if self._sample.states_recur else None
+        )
 
     def state_dict(self) -> dict[str, Any]:
         return {player: fitter.state_dict() for player, fitter in self._fitters.items()}
@@ -173,6 +203,7 @@ class Mixtures(PolicyClass):
     def regularised(self, games: np.ndarray, clone: Pair, kl_weight: np.ndarray) -> tuple[np.ndarray, Pair, np.ndarray]:
         """A narrow class often has many max-mins, so it leans to the weights that concede least to any action."""
         actions, (first, second) = self._sample.states.legal, (self.basis[0], self.basis[1].transpose(0, 2, 1))
+        games = as_tables(games, actions)
         safest = (
             solve_matrix_games(first @ games, (self.legal[0], actions[1])).row + _LEAST_WEIGHT,
             solve_matrix_games(games @ second, (actions[0], self.legal[1])).column + _LEAST_WEIGHT,

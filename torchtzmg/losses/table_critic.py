@@ -7,7 +7,7 @@ from scipy import optimize, sparse
 
 from torchtzmg.data.sample import Sample
 from torchtzmg.data.schema import Pair
-from torchtzmg.exact.tables import Table, joint, state_values
+from torchtzmg.exact.tables import Table, state_values
 from torchtzmg.losses.bilevel_loss import LOWER, UPPER, ExactCritic, Penalty, Play, Solved
 from torchtzmg.nuisances.dynamics import Counts, Dynamics
 
@@ -55,7 +55,7 @@ class TableCritic(ExactCritic):
 
     def solve(self, play: Play, side: int) -> Solved:
         policies, table = policies_of(play), self._extreme(side)
-        flow = table.visits(policies, 1e-8)[:, None, None] * joint(policies)
+        flow = table.visits(policies, 1e-8)[:, None, None] * table.played(policies)
         errors = best_errors(flow, self._share, self._room(policies), self._penalty)
         shifted = table.reward + side * errors
         cost = self._penalty((self._share * errors).sum(), (self._share * errors**2).sum())

@@ -57,7 +57,9 @@ class Coordinates(nn.Module):
         edges = np.full((len(axes), max([1, *(axis.n_levels - 1 for axis in axes)])), np.inf)
         for own, axis in zip(edges, axes, strict=True):
             own[: max(0, axis.n_levels - 1)] = [] if axis.edges is None else axis.edges
-        contrasts = list(islice(_contrasts(axes, rows), MOST_CONTRASTS))
+        offered = list(islice(_contrasts(axes, rows), MOST_CONTRASTS**2))
+        cells = sum(stepwise for _, _, stepwise in offered) > MOST_CONTRASTS  # so many like axes are a board's
+        contrasts = [own for own in offered if not (cells and own[2])][:MOST_CONTRASTS]
         return cls(
             {
                 "weights": np.array([axis.weights for axis in axes]).reshape(len(axes), rows.shape[1]).T,

@@ -12,6 +12,7 @@ from torchtzmg.data.sample import Sample
 from torchtzmg.data.schema import Pair
 from torchtzmg.data.states import States, find_keys, join_states, row_keys
 from torchtzmg.networks.coordinates import Coordinates
+from torchtzmg.nuisances.legality import Legality
 
 # The budget for anchors that one episode alone visits: as many as make _LONE_CELLS, within these limits.
 _LONE_CELLS, _LEAST_LONE, _MOST_LONE = 100_000, 400, 5000
@@ -44,8 +45,10 @@ class Anchors:
         kept = np.isin(np.arange(len(first)), np.flatnonzero(sample.blocks_visiting(point[sample.state]) > 1))
         kept[np.unique(states.mask_keys[first], return_index=True)[1]] = True
         rng, lone = np.random.default_rng(seed), np.flatnonzero(~kept)
-        pairs = states.legal_pairs[0].size
+        pairs = states.cells_per_state
         budget = min(np.clip(_LONE_CELLS // pairs, _LEAST_LONE, _MOST_LONE), _MOST_LONE_CELLS // pairs + _NEIGHBOUR)
+        if coordinates.few_levels.all() and states.in_turns:  # one move from a position, another is no guide to it
+            budget = len(lone)
         if len(lone) > max(budget, kept.sum()):
             lone = rng.permutation(lone)[:_POOL]
             scaled = points[first[lone]] / unit
@@ -114,15 +117,13 @@ class Anchors:
         arrivals.eliminate_zeros()
         return arrivals @ sparse.csr_array((1 / np.bincount(place)[place], (place, np.arange(len(self)))))
 
-    def imagined(self, points: np.ndarray) -> States:
+    def imagined(self, points: np.ndarray, legality: Legality | None) -> States:
         """States at new combinations of the anchors' levels. They are left out if their legal moves are unclear."""
         states = self.states.like(self.coordinates.rows_at(points, self.states.rows))
-        if self.states.masks:
-            known, added = (
-                own * 2 + (0 if each.mover is None else each.mover[:, None])
-                for own, each in ((self.points, self.states), (points, states))
-            )
-            states = replace(states, masks=_inferred_masks(known, self.states.masks, added))
+        if legality:
+            states = legality.applied(states, points)
+        elif self.states.masks:
+            return self.states[:0]
         return states[states.legal_pairs.any((1, 2)) & (self.coordinates.of(states.rows) == points).all(1)]
 
 
@@ -148,16 +149,3 @@ def _barycentric(tree: KDTree, points: np.ndarray) -> Pair:
         shares /= shares.sum(0)
     shares *= shares > _LEAST_SHARE
     return (shares / shares.sum(0)).T.numpy(), among
-
-
-def _inferred_masks(known: np.ndarray, masks: Pair, added: np.ndarray) -> Pair:
-    """What is legal at the added points, if one axis decides each action at all known ones. Otherwise nothing."""
-    both = np.hstack(masks)
-    inferred, decided = np.zeros((len(added), both.shape[1]), dtype=bool), np.zeros(both.shape[1], dtype=bool)
-    for axis in np.argsort(known.max(0), kind="stable"):  # the axis with the fewest levels is the surest rule
-        levels = known[:, axis]
-        decides = (both[find_keys(levels, levels)] == both).all(0) & ~decided
-        inferred[:, decides] = both[find_keys(added[:, axis], levels)][:, decides]
-        decided |= decides
-    first, second = np.split(inferred & decided.all(), [masks[0].shape[1]], axis=1)
-    return first, second

@@ -73,7 +73,7 @@ class Behaviour:
         pair = sample.at_rows(self._joint, sample.cell)
         for player, logged in enumerate(self.logged):
             if logged is not None:
-                own = self._joint.sum(3 - player)
+                own = sample.by_action(self._joint, player)
                 pair = (
                     pair * logged / sample.at_rows(own, sample.state * own.shape[-1] + sample.logs.actions[:, player])
                 )
@@ -83,7 +83,7 @@ class Behaviour:
         """The share of the policies' play, at the logged rows, on moves that the logged players would never make."""
         sample = self._sample
         if not self.is_logged:
-            rare = ((policies[p] * (self._joint.sum(3 - p) < _NEVER)).sum(-1) for p in (0, 1))
+            rare = ((policies[p] * (sample.by_action(self._joint, p) < _NEVER)).sum(-1) for p in (0, 1))
             return float(np.average(sample.at_rows(sum(rare, np.zeros(1)), sample.state), weights=sample.weight))
         shortfall = sample.weight * (1 - sample.taken(policies) / self.taken)  # right ratios average 1
         clear = shortfall.sum() > _SHORTFALL_ERRORS * np.linalg.norm(shortfall - shortfall.mean())
@@ -100,12 +100,15 @@ class Behaviour:
         return first, second
 
     def _clone(self, player: int) -> np.ndarray:
-        sample, fitted, logged = self._sample, self._joint.mean(0).sum(2 - player), self.logged[player]
+        sample, logged = self._sample, self.logged[player]
+        fitted = sample.by_action(self._joint.mean(0), player)
         if logged is None or not sample.states_recur:
             return fitted
         # One logged probability says more than many counts. Untried actions share what is left.
         # Where loggers are pooled, the harmonic mean of an action's probabilities is its overall share.
-        rows, inverses = (sample.by_cell(sample.weight * values).sum(2 - player) for values in (1.0, 1 / logged))
+        rows, inverses = (
+            sample.by_action(sample.by_cell(sample.weight * values), player) for values in (1.0, 1 / logged)
+        )
         stated, untried = rows / inverses.clip(1e-300), fitted * (rows == 0)
         left = (1 - stated.sum(1, keepdims=True)).clip(_LEAST_LEFT)
         merged = stated + left * untried / untried.sum(1, keepdims=True).clip(1e-300)
@@ -145,9 +148,9 @@ class Behaviour:
     def _trained(self) -> tuple[Encoder, nn.Module]:
         sample, device = self._sample, pick_device(self._config.device)
         encoder = (self._encoder or Encoder.fit(sample.states)).suited_to(self._factory, sample.states).to(device)
-        pairs = sample.n_cells // len(sample.states)
+        pairs = sample.states.cells_per_state
         inputs, illegal = encoder.encode(sample.states), torch.tensor(~sample.states.legal_pairs, device=device)
-        state, pair = (torch.tensor(part, device=device) for part in np.divmod(sample.cell, pairs))
+        state, pair = (torch.tensor(part, device=device) for part in (sample.state, sample.pair))
 
         def loss(rows: Tensor) -> Tensor:
             logits = self._logits(network(take(inputs, state[rows])), take(illegal, state[rows]))

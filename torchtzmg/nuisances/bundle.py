@@ -115,5 +115,4 @@ class Fitted:
 
 def bellman_residuals(sample: Sample, q: np.ndarray, values: np.ndarray) -> np.ndarray:
     """r + gamma V(s') - Q(s, a1, a2) from each row's own fold, and 0 where the next state is unknown."""
-    target = sample.logs.reward + sample.gamma * sample.at_rows(values, sample.next_state)
-    return sample.usable * (target - sample.at_rows(q, sample.cell))
+    return sample.usable * (sample.targets(values) - sample.at_rows(q, sample.cell))

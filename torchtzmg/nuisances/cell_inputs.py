@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchtzmg.data.cells import cell_actions
 from torchtzmg.data.schema import Label, Schema
 from torchtzmg.data.states import States
 from torchtzmg.networks.building import Factory
@@ -27,6 +28,7 @@ class CellInputs:
         self.coordinates, self.encoder = encoder.coordinates, encoder.suited_to(factory, logged).to(device)
         self._device, self._n_actions = device, logged.schema.n_actions
         self._actions = [self.tensor(_action_features(labels)) for labels in logged.schema.actions]
+        self._actions_of = self.tensor(cell_actions(self._n_actions, logged.in_turns)).long()
         levels = self.coordinates.of(logged.rows).max(0) + 1
         self._comparisons = self.tensor(_comparisons(levels, self.coordinates.ranked, logged.schema))
 
@@ -38,11 +40,11 @@ class CellInputs:
         encoded, points = self.encoder.encode(states), self.tensor(self.coordinates.of(states.rows))
 
         def feed(cells: Tensor) -> Tensor:
-            (first, second), flat = self._n_actions, cells.flatten()
-            state, *actions = flat // (first * second), flat // second % first, flat % second
+            flat, pairs = cells.flatten(), states.cells_per_state
+            state, actions = flat // pairs, self._actions_of[:, flat % pairs]
             extra = [take(table, action) for table, action in zip(self._actions, actions, strict=True)]
             if self._comparisons.shape[1]:
-                gaps = torch.cat([take(points, state), torch.stack(actions, 1)], 1) @ self._comparisons
+                gaps = torch.cat([take(points, state), actions.T], 1) @ self._comparisons
                 extra += [gaps < 0, gaps == 0, gaps > 0]
             return with_extra_inputs(take(encoded, state), torch.cat(extra, 1)).unflatten(0, cells.shape)
 

@@ -1,5 +1,7 @@
 """Choosing and fitting the nuisances that the settings ask for."""
 
+from dataclasses import replace
+
 from torchtzmg.config import FitConfig
 from torchtzmg.data.limits import MOST_LONE_STATES
 from torchtzmg.data.sample import Sample
@@ -12,6 +14,7 @@ from torchtzmg.nuisances.anchors import Anchors
 from torchtzmg.nuisances.behaviour import Behaviour
 from torchtzmg.nuisances.bundle import Nuisances
 from torchtzmg.nuisances.factories import Networks
+from torchtzmg.nuisances.legality import Abstentions
 from torchtzmg.nuisances.model import Model, fit_dynamics
 from torchtzmg.nuisances.q_functions import ModelQ, NetworkQ, Nuisance
 from torchtzmg.nuisances.ratios import ModelRatio, NetworkRatio
@@ -90,6 +93,8 @@ def _chosen(
     encoder = learn_encoder(sample, config) if narrow else Encoder.fit(sample.states)
     if source == "network":
         return source, encoder, None
+    abstentions = Abstentions.found(sample, encoder.coordinates) if narrow and for_planning else None
+    sample = abstentions.narrowing(sample) if abstentions else sample
     anchors = Anchors.chosen(sample, encoder.coordinates, config.seed) if narrow else None
     if anchors is None or anchors.states.legal_pairs.sum() > _MOST_MODEL_CELLS:
         if insisted:
@@ -101,7 +106,8 @@ def _chosen(
     # A policy network generalises from anchors however sparse they are. An estimate needs them near every state.
     if not (for_planning or insisted or anchors.blur(sample) <= _MOST_BLUR):
         return "network", encoder, None
-    return "model", encoder, Model.fit(sample, encoder, anchors, config, networks.model_network, imagine=for_planning)
+    model = Model.fit(sample, encoder, anchors, config, networks.model_network, imagine=for_planning)
+    return "model", encoder, replace(model, abstentions=abstentions)
 
 
 def _plentiful(sample: Sample) -> bool:

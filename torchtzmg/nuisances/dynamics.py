@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from torchtzmg.data.sample import Sample
+from torchtzmg.data.schema import Pair
 from torchtzmg.exact.tables import Table, Views, seated
 
 # How many rows a prior may be worth. The first leaves counts alone wherever there are any.
@@ -62,7 +63,7 @@ class Counts:
 
     def state_average(self, sample: Sample) -> Prior:
         """The tabular prior: an untried pair of actions does what the state's other rows did."""
-        states, pairs = len(sample.states), sample.n_cells // len(sample.states)
+        states, pairs = len(sample.states), sample.states.cells_per_state
         membership = sparse.kron(sparse.eye_array(states), np.ones((1, pairs)), format="csr")
         averaging = sparse.diags_array(1 / (membership @ self.rows).clip(1e-300)) @ membership
         untried = sparse.diags_array(1.0 * ((self.rows == 0) & sample.states.legal_pairs.ravel())) @ membership.T
@@ -85,12 +86,17 @@ class Dynamics:
     def seen_through(self, views: Views) -> "Dynamics":
         return replace(self, tables=[replace(table, views=views) for table in self.tables])
 
+    def held_out_errors(self, values: np.ndarray) -> Pair:
+        """What each row was worth beyond its own fold's backup of the values; and every fold's backups."""
+        backups = np.stack([table.backup(values) for table in self.tables])
+        return self.sample.usable * (
+            self.sample.targets(values) - self.sample.at_rows(backups, self.sample.cell)
+        ), backups
+
     def standard_errors(self, values: np.ndarray) -> np.ndarray:
         """Of each cell's backup: the folds' jackknife plus, where states recur, the cell's held-out errors."""
-        sample = self.sample
-        backups, rows = np.stack([table.backup(values) for table in self.tables]), sample.cell_counts
-        target = sample.logs.reward + sample.gamma * sample.at_rows(values[None], sample.next_state)
-        squares = sample.usable * (target - sample.at_rows(backups, sample.cell)) ** 2
+        sample, (errors, backups) = self.sample, self.held_out_errors(values)
+        squares, rows = errors**2, sample.cell_counts
         rare = sample.usable & (rows.ravel()[sample.cell] <= _RARE)
         guessing = squares[rare].mean() if rare.sum() >= _ENOUGH_RARE else np.ptp(sample.value_range) ** 2 / 4
         counted = (sample.by_cell(squares) + np.where(rows <= _RARE, guessing, squares.mean())) / (rows + 1) ** 2

@@ -46,15 +46,15 @@ class EndingHead:
     """
 
     def __init__(self, sample: Sample, inputs: CellInputs) -> None:
-        self._endings = endings = Endings.of(sample)
+        self.endings = endings = Endings.of(sample)
         self.width, self._unit = 2 * len(endings.reward), float(endings.remainder.std())
-        self._labels, self._remainder = (
+        self.labels, self._remainder = (
             inputs.tensor(endings.of_row).long(),
             inputs.tensor(endings.remainder / (self._unit or 1)),
         )
-        pairs, rows = sample.states.legal_pairs[0].size, sample.usable.sum()
+        pairs, rows = sample.states.cells_per_state, sample.usable.sum()
         counts = np.zeros((pairs, len(endings.reward)))
-        np.add.at(counts, (sample.cell % pairs, endings.of_row), sample.evidence)
+        np.add.at(counts, (sample.pair, endings.of_row), sample.evidence)
         counts += counts.sum(0) / rows
         self._usual = inputs.tensor(counts / counts.sum(1, keepdims=True))
         narrowness = _narrowness(sample, inputs.coordinates)
@@ -76,7 +76,7 @@ class EndingHead:
         return loss
 
     def misfit(self, outputs: Tensor, rows: Tensor) -> Tensor:
-        (logits, regressed), labels = outputs.chunk(2, dim=-1), self._labels.take(rows)
+        (logits, regressed), labels = outputs.chunk(2, dim=-1), self.labels.take(rows)
         if not self._unit:
             return log_loss(logits, labels)
         return (
@@ -86,20 +86,20 @@ class EndingHead:
 
     def calibrated(self, outputs: Tensor, rows: np.ndarray) -> Payoffs:
         """From out-of-fold outputs. A class's regression counts only if it beats chance by two standard errors."""
-        (logits, regressed), label = outputs.chunk(2, dim=1), self._endings.of_row[rows]
+        (logits, regressed), label = outputs.chunk(2, dim=1), self.endings.of_row[rows]
         predicted = self._unit * regressed.cpu().numpy()[np.arange(len(rows)), label]
-        products = predicted * self._endings.remainder[rows]
+        products = predicted * self.endings.remainder[rows]
         agreement, spread, squares = (
             np.bincount(label, terms, self.width // 2) for terms in (products, products**2, predicted**2)
         )
         slopes = (agreement > 2 * np.sqrt(spread)) * (agreement / squares.clip(1e-300)).clip(0, _LARGEST_SLOPE)
-        return Payoffs(self._endings, Calibration.fit(logits, label), self._unit * slopes)
+        return Payoffs(self.endings, Calibration.fit(logits, label), self._unit * slopes)
 
 
 def _narrowness(sample: Sample, coordinates: Coordinates) -> float:
     """How much likelier than under uniform play two rows at one point are to have the same pair of actions."""
     point, legal = row_keys(coordinates.of(sample.states.rows))[sample.state], sample.states.legal_pairs
-    cells, points = (np.unique(keys, return_counts=True)[1] for keys in (point + sample.cell % legal[0].size, point))
+    cells, points = (np.unique(keys, return_counts=True)[1] for keys in (point + sample.pair, point))
     return float(
         cells @ (cells - 1) / max(int(points @ (points - 1)), 1) - np.mean(1 / legal.sum((1, 2))[sample.state])
     )

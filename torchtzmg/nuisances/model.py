@@ -12,15 +12,20 @@ from torchtzmg.config import FitConfig
 from torchtzmg.data.preparing import sample_of
 from torchtzmg.data.sample import Sample
 from torchtzmg.data.shards import Shards
-from torchtzmg.data.states import States, find_keys, join_states, row_keys
+from torchtzmg.data.states import find_keys, join_states, row_keys
 from torchtzmg.exact.tables import Views
 from torchtzmg.networks.building import Factory, seeded
 from torchtzmg.networks.encoding import Encoder
 from torchtzmg.nuisances.anchors import Anchors
 from torchtzmg.nuisances.dynamics import Counts, Dynamics, Prior, blend
+from torchtzmg.nuisances.legality import Abstentions, Legality
+from torchtzmg.nuisances.rulebook import Board
+from torchtzmg.nuisances.rules import Facts
 from torchtzmg.nuisances.transition_model import Forecast, TransitionModel
 
 _IMAGINED_STEPS, _LEAST_ROOM = 3, 1000  # how far beyond the logged states; as many again may be added, or this many
+_BOARD_STEPS, _BOARD_ROOM = 40, 20_000  # the same on a board, where rules stay true far from the logs
+_LIKENESS = 0.7  # the share of the nearest anchor's value that a position without an anchor is given
 _LIKELY = 0.5  # the chance of reaching a new state, summed over all cells, that earns it an anchor
 _UNVISITED = 1e-6  # the weight of a view that no row starts from
 _NOTABLE = 1e-3  # a share of unused rows that is worth a warning
@@ -30,6 +35,7 @@ _NOTABLE = 1e-3  # a share of unused rows that is worth a warning
 class Model:
     anchors: Anchors
     priors: list[Prior]  # by fold
+    abstentions: Abstentions | None = None  # if the anchors' legal moves were worked out from what was played
 
     @classmethod
     def fit(
@@ -42,19 +48,29 @@ class Model:
         imagine: bool,
     ) -> "Model":
         """With `imagine`, unlogged states that the networks expect to reach become anchors too."""
+        listable = imagine and bool(encoder.coordinates.discrete.all())
+        on_board = sample.states.in_turns and bool(encoder.coordinates.few_levels.all())
+        ruled = sample.states.masks and (listable or on_board)
+        legality = Legality.learned(anchors.states, encoder.coordinates) if ruled else None
+        board = Board(Facts.about(encoder.coordinates), legality, sample.states.cells_per_state)
         with seeded(config.seed, 1):
-            networks = TransitionModel(sample, encoder, config, factory)
-        parts, most = [networks.forecasts(anchors.states)], len(anchors) + max(len(anchors), _LEAST_ROOM)
-        for _ in range(_IMAGINED_STEPS if imagine and encoder.coordinates.discrete.all() else 0):
-            if not len(added := _likely_new_states(anchors, networks, parts[-1])[: most - len(anchors)]):
+            networks = TransitionModel(sample, encoder, config, factory, board if on_board else None)
+        depth, room = (_BOARD_STEPS, _BOARD_ROOM) if on_board else (_IMAGINED_STEPS, _LEAST_ROOM)
+        parts, most = [networks.forecasts(anchors.states)], len(anchors) + max(len(anchors), room)
+        for _ in range(depth * listable):
+            added = anchors.imagined(_likely_new_points(anchors, networks, parts[-1]), legality)
+            if not len(added := added[: most - len(anchors)]):
                 break
             anchors += added
             parts.append(networks.forecasts(added))
         moves = [sparse.block_diag([part.moves for part in fold], format="csr") for fold in zip(*parts, strict=True)]
         used, points, _ = _destinations(anchors.points, networks, moves)
         landing = anchors.landing(anchors.points[used // len(networks.changes)], points)
+        if on_board:  # a like position is a poor guide, and play that lands on one could circle for ever
+            known = find_keys(row_keys(points), row_keys(anchors.points)) >= 0
+            landing = sparse.diags_array(np.where(known, 1.0, _LIKENESS)) @ landing
         if sample.horizon:  # nothing follows the last step, whatever the networks expect
-            goes_on = np.repeat(anchors.states.rows[:, -1] < sample.horizon - 1, anchors.states.legal_pairs[0].size)
+            goes_on = np.repeat(anchors.states.rows[:, -1] < sample.horizon - 1, anchors.states.cells_per_state)
             moves = [sparse.diags_array(1.0 * goes_on) @ own for own in moves]
         rewards = np.hstack([[fold.reward for fold in part] for part in parts])
         return cls(anchors, [Prior(own[:, used] @ landing, reward) for own, reward in zip(moves, rewards, strict=True)])
@@ -77,13 +93,13 @@ def _destinations(
     return used, networks.changes.applied(points[state], change), mass[used]
 
 
-def _likely_new_states(anchors: Anchors, networks: TransitionModel, latest: list[Forecast]) -> States:
+def _likely_new_points(anchors: Anchors, networks: TransitionModel, latest: list[Forecast]) -> np.ndarray:
     """Those reached from the anchors that were added last, likeliest first."""
     origins = anchors.points[-latest[0].moves.shape[1] // len(networks.changes) :]
     _, points, mass = _destinations(origins, networks, [fold.moves for fold in latest])
     keys, first, which = np.unique(row_keys(points), return_index=True, return_inverse=True)
     total = np.bincount(which, mass, len(keys)) * (find_keys(keys, row_keys(anchors.points)) < 0)
-    return anchors.imagined(points[first[np.argsort(-total, kind="stable")[: (total > _LIKELY).sum()]]])
+    return points[first[np.argsort(-total, kind="stable")[: (total > _LIKELY).sum()]]]
 
 
 def fit_dynamics(
@@ -93,7 +109,7 @@ def fit_dynamics(
 
     def placed(own: Sample) -> tuple[Sample, np.ndarray]:
         if model:
-            return model.anchors.represent(own)
+            return model.anchors.represent(model.abstentions.narrowing(own) if model.abstentions else own)
         which = find_keys(own.states.keys(), sample.states.keys())
         return own.merged(sample.states, which.clip(0), which), 1.0 * (which < 0)
 

@@ -89,7 +89,7 @@ class NetworkQ(Nuisance):
         self._device = pick_device(config.device)
         encoder, (_, *self._actions) = encoder.suited_to(factory, sample.basis.states).to(self._device), sample.shape
         self._inputs, pairs = encoder.encode(sample.states), int(np.prod(self._actions))
-        self._state, self._pair = (torch.tensor(part, device=self._device) for part in np.divmod(sample.cell, pairs))
+        self._state, self._pair = (torch.tensor(part, device=self._device) for part in (sample.state, sample.pair))
         hidden = [(config.width + 1) // 2] * 2  # gated units come in pairs
         network = build_network(factory, "q_network", sample.n_folds, encoder.shape, pairs, hidden, "gated")
         self._network, self._fitter = network, Fitter(network, config, _OWN_NETWORK_RATE if factory else _RATE, _DECAY)

@@ -72,7 +72,9 @@ class Relevance:
         payoffs: np.ndarray,
         changes: dict[int, np.ndarray],
     ) -> None:
-        played = [np.eye(n)[taken] for n, taken in zip(sample.shape[1:], sample.logs.actions[rows].T, strict=True)]
+        played = [
+            np.eye(n)[taken] for n, taken in zip(sample.logs.schema.n_actions, sample.logs.actions[rows].T, strict=True)
+        ]
         blocks, labels = [*parts, np.hstack(played)], np.column_stack([payoffs, *changes.values()])
         groups = np.repeat(np.eye(len(blocks)), [block.shape[1] for block in blocks], axis=1)
         self.payoffs = list(range(payoffs.shape[1]))

@@ -17,7 +17,7 @@ from torchtzmg.data.axes import (
     entropy,
     independent_directions,
     level_means,
-    one_hot_width,
+    one_hot_groups,
     quantile_edges,
     valleys,
 )
@@ -79,6 +79,9 @@ def learn_encoder(sample: Sample, config: FitConfig) -> Encoder:
             chosen[index] = replace(axis, named=named)
         if index in chosen and _has_gaps(chosen[index], logged) and chosen[index].edges is fine[index].edges:
             chosen[index] = replace(chosen[index], edges=None)
+    for index, axis in enumerate(fine):  # whose turn it is always matters
+        if sample.states.in_turns and axis.weights[sample.states.obs.shape[1]]:
+            chosen[index] = axis
     if sample.horizon is not None and np.ptp(rows[:, -1]):
         chosen[len(fine) - 1] = replace(fine[-1], named=True)
     return Encoder.through(Coordinates.along(_with_cheap_axes(chosen, coarse, logged), logged, limits), raw)
@@ -104,16 +107,15 @@ def _axes(sample: Sample, rng: np.random.Generator) -> list[Axis]:
         directions = independent_directions(before, after, rng)
         unit[spread_out] = 0
         unit[np.ix_(spread_out[: directions.shape[1]], spread_out)] = directions.T
-    axes, column = [], 0
-    while column < len(unit):
-        width = one_hot_width(rows, flag, column)
-        weights = np.arange(1, width + 1) @ unit[column : column + width]
+    axes = []
+    for columns in one_hot_groups(rows, flag & observed, schema.shape):
+        column, width = columns[0], len(columns)
+        weights = np.arange(1, width + 1) @ unit[columns]
         edges = between(rows @ weights)
         recurs = len(edges) < np.clip(len(sample.state) / _ROWS_PER_LEVEL, FEW_VALUES, MAX_CATEGORIES)
         exact = categorical[column] or not observed[column] or (recurs and np.count_nonzero(weights) <= width)
         named = bool(categorical[column] or (exact and 1 < len(edges) < _ALWAYS_NAMED))
         axes += [Axis(weights, edges if exact else None, not categorical[column], named)] if len(edges) else []
-        column += width
     return axes
 
 

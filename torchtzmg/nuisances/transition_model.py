@@ -21,6 +21,8 @@ from torchtzmg.networks.fitting import Fitter, Loss, log_loss, take, training_we
 from torchtzmg.nuisances.calibration import Calibration
 from torchtzmg.nuisances.cell_inputs import CellInputs
 from torchtzmg.nuisances.heads import ChangeHead, EndingHead, unlogged_states
+from torchtzmg.nuisances.rulebook import Authority, Board, Moves, Rulebook
+from torchtzmg.nuisances.rules import MOST_CASES
 
 _HIDDEN, _RATE, _OWN_NETWORK_RATE = (32, 32), 0.02, 0.005
 _LEAST_STEPS, _MOST_STEPS = 200, 3000
@@ -43,20 +45,29 @@ class Forecast:
 
 
 class TransitionModel:
-    def __init__(self, sample: Sample, encoder: Encoder, config: FitConfig, factory: Factory | None) -> None:
+    def __init__(
+        self, sample: Sample, encoder: Encoder, config: FitConfig, factory: Factory | None, board: Board | None
+    ) -> None:
+        """On a `board`, rules are sought too, and overrule the networks as far as held-out rows bear them out."""
         self._sample, self._config, self._factory, self._device = sample, config, factory, pick_device(config.device)
         self._inputs = inputs = CellInputs(sample.states, encoder, factory, self._device)
         self._ending, self._change = EndingHead(sample, inputs), ChangeHead(sample, inputs, config.seed)
-        self.changes, self._pairs = self._change.changes, sample.states.legal_pairs[0].size
+        self.changes, self._pairs = self._change.changes, sample.states.cells_per_state
         self._feed, self._cells = inputs.of(sample.states), torch.tensor(sample.cell, device=self._device)
-        cell = row_keys(encoder.coordinates.of(sample.states.rows))[sample.state] + sample.cell % self._pairs
+        cell = row_keys(encoder.coordinates.of(sample.states.rows))[sample.state] + sample.pair
         _, cell, rows = np.unique(cell, return_inverse=True, return_counts=True)
+        self._points, self._board, self._authorities = (
+            encoder.coordinates.of(sample.states.rows),
+            board,
+            list[Authority](),
+        )
         # Rare cells matter as much as common ones to a best response, so common ones are drawn less often.
         self._weights = training_weights(sample.fold, sample.n_folds, sample.evidence / np.sqrt(rows[cell]))
         unlogged = unlogged_states(sample, encoder.coordinates, np.random.default_rng(config.seed))
         self._unlogged_feed, self._unlogged_handicaps = inputs.of(unlogged), self._handicaps(unlogged)
         self._gated = self._fit_gated(_GATED_STEPS * len(rows) ** 0.5)
         self._smooth = self._fit_smooth(_SMOOTH_STEPS * len(rows) ** 0.5)
+        self._rulebooks = [self._fit_rules(board, fold, cell) for fold in range(sample.n_folds)] if board else []
         self._calibrate()
 
     def _handicaps(self, states: States) -> Tensor:
@@ -72,7 +83,8 @@ class TransitionModel:
         """The ending head's outputs, and the changes' logits."""
         endings, factors = gated_outputs.split([self._ending.width, self._change.width], dim=-1)
         changes = self._change.logits(factors, handicaps)
-        return self._ending.among_changes(endings, changes), changes
+        # Rules need the change that a last move makes, which one softmax with the endings would suppress.
+        return endings if self._board else self._ending.among_changes(endings, changes), changes
 
     def _network(self, outputs: int, layers: Layers) -> Ensemble:
         shape = tuple(self._feed(self._cells[:1]).shape[1:])
@@ -113,37 +125,71 @@ class TransitionModel:
         return self._fitted(network, loss, steps)
 
     @torch.no_grad()
+    def _fit_rules(self, board: Board, fold: int, distinct_cell: np.ndarray) -> Rulebook:
+        sample, endings = self._sample, self._ending.endings
+        rows = np.flatnonzero(sample.usable & (sample.fold != fold))
+        cases = row_keys(np.column_stack([distinct_cell, endings.of_row, self.changes.of_row])[rows])
+        rows = rows[np.unique(cases, return_index=True)[1][:MOST_CASES]]
+        guessed = self._row_outputs(np.tile(rows, (sample.n_folds, 1)))[2][fold].argmax(-1).cpu().numpy()
+        moves = Moves(self._points[sample.state[rows]], sample.pair[rows], guessed)
+        return Rulebook(board, self.changes, moves, self.changes.of_row[rows], endings.of_row[rows], ~endings.goes_on)
+
+    def _verdicts(self, points: np.ndarray, pair: np.ndarray, change_logits: Tensor) -> list[Tensor]:
+        """Each fold's rules on that fold's moves, in the order of `_outputs`."""
+        moves = map(Moves, points, pair, change_logits.argmax(-1).cpu().numpy())
+        found = np.stack([book.verdicts(own) for book, own in zip(self._rulebooks, moves, strict=True)], axis=1)
+        return list(torch.tensor(found[[0, 0, 1]], device=self._device))
+
+    def _overruled(self, outputs: list[Tensor], verdicts: list[Tensor]) -> list[Tensor]:
+        return [authority(*own) for authority, *own in zip(self._authorities, outputs, verdicts, strict=True)]
+
+    def _row_outputs(self, rows: np.ndarray) -> list[Tensor]:
+        """`_outputs` for logged rows, `[folds, count]`."""
+        blocks = [
+            self._outputs(self._feed(self._cells.take(block)), self._change.of_rows(block))
+            for block in torch.tensor(rows, device=self._device).split(_CELLS_AT_ONCE, dim=1)
+        ]
+        return [torch.cat(own, dim=1) for own in zip(*blocks, strict=True)]
+
+    @torch.no_grad()
     def _calibrate(self) -> None:
         """On equally many rows of each fold, as foretold by the members that never saw them."""
         sample = self._sample
         folds = [np.flatnonzero(sample.usable & (sample.fold == fold)) for fold in range(sample.n_folds)]
         count = min(*map(len, folds), _CALIBRATION_ROWS // len(folds))
         held_out = np.array([sample.drawn(own, count) for own in folds])
-        rows = torch.tensor(held_out, device=self._device)
-        blocks = [
-            self._outputs(self._feed(self._cells.take(block)), self._change.of_rows(block))
-            for block in rows.split(_CELLS_AT_ONCE, dim=1)
-        ]
-        *endings, changes = (torch.cat(own, dim=1) for own in zip(*blocks, strict=True))
+        rows, outputs = torch.tensor(held_out, device=self._device), self._row_outputs(held_out)
+        if self._rulebooks and count:
+            verdicts = self._verdicts(self._points[sample.state[held_out]], sample.pair[held_out], outputs[2])
+            ending = self._ending.labels.take(rows), self._inputs.tensor(~self._ending.endings.goes_on)
+            change = self._change.labels.take(rows), self._inputs.tensor(np.zeros(len(self.changes)))
+            heads = zip(outputs, verdicts, (ending, ending, change), strict=True)
+            self._authorities = [Authority.fit(own, named, *truth) for own, named, truth in heads]
+            outputs = self._overruled(outputs, verdicts)
+        *endings, changes = outputs
         excess = self._ending.misfit(endings[1], rows) - self._ending.misfit(endings[0], rows)
         clear = bool(excess.sum().abs() > _CLEARLY * excess.norm())
         self._ending_of_fold = [int(excess.sum() < 0) if clear else fold % 2 for fold in range(sample.n_folds)]
         self._payoffs = [self._ending.calibrated(own.flatten(0, 1), held_out.ravel()) for own in endings]
         self._change_calibration = Calibration.fit(changes.flatten(0, 1), self.changes.of_row[held_out.ravel()])
 
-    def _outputs(self, fed: Tensor, handicaps: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _outputs(self, fed: Tensor, handicaps: Tensor) -> list[Tensor]:
         """The smooth network's endings, the gated one's, and its changes."""
-        return self._smooth(fed), *self._split(self._gated(fed), handicaps)
+        return [self._smooth(fed), *self._split(self._gated(fed), handicaps)]
 
     @torch.no_grad()
     def forecasts(self, states: States) -> list[Forecast]:
         """One for each fold."""
         legal, feed, handicaps = states.legal_pairs, self._inputs.of(states), self._handicaps(states)
-        rewards = np.zeros((self._config.folds, legal.size))
+        rewards, points = np.zeros((self._config.folds, legal.size)), self._inputs.coordinates.of(states.rows)
         entries: list[list[tuple[np.ndarray, ...]]] = [[] for _ in rewards]
         for cells in np.array_split(np.flatnonzero(legal), 1 + legal.sum() // _CELLS_AT_ONCE):
             fed, state = feed(torch.tensor(cells, device=self._device).expand(len(rewards), -1)), cells // self._pairs
-            *endings, change_logits = self._outputs(fed, handicaps[state])
+            outputs = self._outputs(fed, handicaps[state])
+            if self._authorities:
+                moves = (np.stack([own] * len(rewards)) for own in (points[state], cells % self._pairs))
+                outputs = self._overruled(outputs, self._verdicts(next(moves), next(moves), outputs[2]))
+            *endings, change_logits = outputs
             for fold, chosen in enumerate(self._ending_of_fold):
                 rewards[fold, cells], goes_on = self._payoffs[chosen](endings[chosen][fold])
                 row, change, prob = self._change_calibration(change_logits[fold])

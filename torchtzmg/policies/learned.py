@@ -9,9 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from torchtzmg.data.cells import has_choice
 from torchtzmg.data.provenance import Fingerprints
 from torchtzmg.data.schema import Pair, Schema
-from torchtzmg.data.states import States, has_choice, mix_bits, spelt_as_in
+from torchtzmg.data.states import States, mix_bits, spelt_as_in
 from torchtzmg.errors import InputError
 from torchtzmg.networks.building import Factory, StackedMlp, build_network
 from torchtzmg.networks.encoding import Encoder

@@ -10,9 +10,8 @@ from torchtzmg.data.limits import MOST_LONE_STATES
 from torchtzmg.data.sample import Sample
 from torchtzmg.data.schema import Pair
 from torchtzmg.errors import InputError
-from torchtzmg.exact.matrix_games import solve_matrix_games
 from torchtzmg.exact.minimax_q import minimax_q_update
-from torchtzmg.exact.tables import state_values
+from torchtzmg.exact.tables import solve_stages, state_values
 from torchtzmg.losses.mirror import mirror_steps
 from torchtzmg.losses.policy_class import COPYING_STEPS, policy_class
 from torchtzmg.networks.building import seeded
@@ -92,8 +91,8 @@ class PessimisticValueIteration(Baseline):
         policies, metrics = [], {}
         for player, name in enumerate(("lower", "upper")):
             biased = replace(table, reward=table.reward + (2 * player - 1) * penalty)
-            values = biased.fixed_point(lambda q: solve_matrix_games(q.clip(least, most), table.legal).value, 1e-4)
-            policies.append(solve_matrix_games(biased.backup(values).clip(least, most), table.legal)[1 + player])
+            values = biased.fixed_point(lambda q: solve_stages(q.clip(least, most), table.legal).value, 1e-4)
+            policies.append(solve_stages(biased.backup(values).clip(least, most), table.legal)[1 + player])
             metrics[f"value/{name}"] = float(table.start @ values) + sample.offset
         self._store((policies[0], policies[1]))
         return metrics
@@ -117,9 +116,9 @@ class MinimaxQ(Baseline):
         rate = 0.01 ** (self.round / self.rounds)  # from 1 down to 0.01, as Littman decays it
         for index in range(self._blocks):
             chosen = replayed & (block == index)
-            targets = sample.logs.reward + self._next_values(solve_matrix_games(self._q, sample.states.legal).value)
+            targets = sample.logs.reward + self._next_values(solve_stages(self._q, sample.states.legal).value)
             self._q = minimax_q_update(self._q, sample.cell[chosen], targets[chosen], rate)
-        solved = solve_matrix_games(self._q, sample.states.legal)
+        solved = solve_stages(self._q, sample.states.legal)
         self._store((solved.row, solved.column))
         return {"value/q": float(solved.value @ sample.start) + sample.offset}
 

@@ -146,7 +146,7 @@ class DiscreteBilevel(Bilevel):
         for player, (name, side) in enumerate([("lower", LOWER), ("upper", UPPER)][: self.sample.logs.schema.players]):
             duel = seated(logits[player], self._rivals[player], player)
             policies = self._class.policies(duel)
-            solved = self._critics[player % len(self._critics)].solve(Play.discrete(policies), side)
+            solved = self._critics[player % len(self._critics)].solve(Play.discrete(policies, self.sample.shape), side)
             q, metrics[f"value/{name}"] = solved.q.reshape(self.sample.shape), solved.objective + self.sample.offset
             least, most = self.sample.value_range
             if self._nuisances is None and not least <= solved.objective <= most:

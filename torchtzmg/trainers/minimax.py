@@ -15,10 +15,11 @@ from torchtzmg.losses.mixture_search import MixtureSearch, corners_and_centre
 from torchtzmg.losses.policy_class import Components, policy_class
 from torchtzmg.losses.score import score
 from torchtzmg.losses.stage_games import StageGames, kl_weights, pessimism
-from torchtzmg.networks.building import Factory
+from torchtzmg.networks.building import Factory, seeded
 from torchtzmg.nuisances.bundle import Fitted, Nuisances
 from torchtzmg.policies.learned import LearnedProfile
 from torchtzmg.trainers.base import Metrics, Trainer
+from torchtzmg.trainers.safety import keep_to_evidence
 
 _CLONING_STEPS, _FITTING_STEPS = 100, 30
 _STEPS_PER_STATE, _FINAL_STEPS = 0.7, (600, 8000)
@@ -111,6 +112,12 @@ class MinimaxTrainer(Trainer):
         if self.config.estimator != "drl":
             metrics[f"value/{self.config.estimator}"] = score(fitted, self.config.estimator).scores.mean()
         return {tag: float(value) for tag, value in metrics.items()}
+
+    def finished_profile(self) -> LearnedProfile:
+        if self.config.caution and self._class.basis is None:
+            with seeded(self.config.seed, 103):
+                self.warnings += keep_to_evidence(self._nuisances, self._class, self.config.seed)
+        return self.profile
 
     def conclude(self) -> Metrics:
         dynamics, policies = self._nuisances.dynamics, self._class.policies(self._class.logits())

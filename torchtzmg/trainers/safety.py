@@ -1,0 +1,74 @@
+"""Whether the logs show a trained policy to be harder to exploit than the logged players' clone."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from torchtzmg.data.dependence import comparable, means_by, nearest
+from torchtzmg.data.schema import Pair
+from torchtzmg.estimators.intervals import standard_error
+from torchtzmg.exact.tables import Table, action_values
+from torchtzmg.losses.policy_class import PolicyClass
+from torchtzmg.networks.encoding import Encoder
+from torchtzmg.nuisances.bundle import Nuisances
+from torchtzmg.nuisances.dynamics import Dynamics
+
+_DRAWS_PER_FOLD, _LEAST_ROWS = 2, 10
+_ERRORS = 1.0  # standard errors by which the mean gain must clear 0
+_TOLERANCE, _MOST_GAMMA = 1e-3, 0.995  # drawn errors could pay for circling for ever
+_NEIGHBOURS = 32
+
+
+def keep_to_evidence(nuisances: Nuisances, held: PolicyClass, seed: int) -> list[str]:
+    """Replace each policy that shows no gain by its player's clone, and say so."""
+    trained, clone, notes = held.policies(held.logits()), nuisances.behaviour.clone, []
+    for player in range(nuisances.sample.logs.schema.players):
+        gains = worst_case_gains(nuisances, trained, clone, player, np.random.default_rng([seed, player]))
+        if gains.mean() < _ERRORS * standard_error(gains):
+            held.revert(player, clone[player])
+            notes.append(
+                f"The logs do not show a policy for player {player + 1} that is harder to exploit than the logged "
+                "play, so that player's policy is a clone of it. More logs, or more varied ones, would help."
+            )
+    return notes
+
+
+def worst_case_gains(nuisances: Nuisances, new: Pair, old: Pair, player: int, rng: np.random.Generator) -> np.ndarray:
+    """How much less a best response takes from the player's new policy, in each of several plausible games."""
+    sample, dynamics, rival = nuisances.sample, nuisances.dynamics, 1 - player
+    if dynamics is None:  # without a model, a response looks one step ahead
+        q, legal = nuisances.follow(new).q, sample.states.legal[rival]
+        taken = [np.where(legal, action_values(q, own[player], rival), -np.inf).max(-1) for own in (old, new)]
+        return np.average(taken[0] - taken[1], axis=1, weights=sample.state_counts)
+
+    def conceded(table: Table, policy: np.ndarray) -> np.ndarray:
+        table = replace(table, gamma=min(table.gamma, _MOST_GAMMA))
+        return table.response_values(policy, rival, _TOLERANCE, sample.value_range)
+
+    games = _plausible_games(dynamics, nuisances.encoder, conceded(dynamics.pooled, new[player]), rng)
+    return (1 - 2 * rival) * np.array([g.start @ (conceded(g, old[player]) - conceded(g, new[player])) for g in games])
+
+
+def _plausible_games(
+    dynamics: Dynamics, encoder: Encoder, values: np.ndarray, rng: np.random.Generator
+) -> Iterator[Table]:
+    """Each fold's model, with its untried moves as wrong as it is about held-out moves nearby, tried once.
+
+    The folds share their blind spots, and a best response needs only one. What chance explains is no such error.
+    """
+    sample, errors = dynamics.sample, dynamics.held_out_errors(values)[0]
+    rows = sample.usable * sample.cell_counts.ravel()[sample.cell]
+    if (rows == 1).sum() < _LEAST_ROWS or (rows > 1).sum() < _LEAST_ROWS:
+        yield from dynamics.tables
+        return
+    outcomes = sample.targets(values)[rows > 1]
+    chance = np.mean((outcomes - means_by(outcomes, sample.cell[rows > 1])) ** 2 / (1 - 1 / rows[rows > 1]))
+    side = np.ones(len(values)) if sample.states.mover is None else 1 - 2 * sample.states.mover
+    guessed = (errors * side[sample.state])[rows == 1]
+    guessed *= np.sqrt(max(0.0, 1 - chance / max(np.mean(guessed**2), 1e-300)))
+    points = comparable(encoder.encode(sample.states).flatten(1).cpu().numpy())
+    near = guessed[nearest(points, points[sample.state[rows == 1]], min(_NEIGHBOURS, len(guessed)))] * side[:, None]
+    for table in dynamics.tables * _DRAWS_PER_FOLD:
+        drawn = np.take_along_axis(near[..., None], rng.integers(near.shape[1], size=sample.shape), axis=1)
+        yield replace(table, reward=table.reward + (sample.cell_counts == 0) * drawn)
