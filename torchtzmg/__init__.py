@@ -14,6 +14,8 @@ _HOMES = {
     "load_logs": "data.reading",
     "stream_logs": "data.shards",
     "inspect_logs": "data.summary",
+    "import_football": "importers.football",
+    "import_repeated": "importers.repeated",
     "Profile": "policies.profiles",
     "load_profile": "api.profiles",
     "blend": "api.profiles",

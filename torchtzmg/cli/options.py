@@ -112,6 +112,8 @@ class ReadsLogs:
     """With a row per move: player 1's label in the column player."""
     reward_of: Literal["player-1", "mover"] | None = None
     """With a row per move: whose the reward is. Default: player 1's."""
+    symmetry: Repeated = ()
+    """A change that leaves the game as it is, such as swap or "obs_y=100-obs_y, left=right". Repeat for each."""
 
     def reading_options(self) -> dict[str, Any]:
         actions = [None if own is None else own.split(",") for own in (self.actions_1, self.actions_2)]
@@ -125,6 +127,7 @@ class ReadsLogs:
             "ignore": self.ignore,
             "first_player": self.first_player,
             "reward_of": self.reward_of,
+            "symmetries": self.symmetry,
         }
 
     def load(self) -> Any:

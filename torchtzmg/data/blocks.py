@@ -1,5 +1,7 @@
 """The pieces of the logs that count as independent: usually episodes, but not if they are copies, or few and long."""
 
+from functools import cache, partial
+
 import numpy as np
 
 from torchtzmg.data.axes import FEW_VALUES
@@ -19,11 +21,14 @@ _BLOCK_HORIZONS, _MOST_BLOCKS, _LEAST_BLOCK = 2.0, 400, 20
 def originals(logs: Logs) -> np.ndarray:
     """For each episode, the first of those that are the same game logged again. Short games repeat by chance."""
     own, enough = np.arange(logs.n_episodes), 2 * np.log(logs.n_episodes) + _BEYOND_CHANCE
+    choices = cache(partial(_choices, logs))
     # The same long run of choices gives away a copy that has been rounded. Equal measurements give away a short one.
-    for keys, measures in ((move_keys(logs), False), (content_keys(logs), True)):
-        _, first, game, times = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
+    for keys, measures in ((move_keys, False), (content_keys, True)):
+        _, first, game, times = np.unique(keys(logs), return_index=True, return_inverse=True, return_counts=True)
+        if times.max() == 1:
+            break
         if (repeated := (times[game] > 1) & (times[game] < _ROWS_FOR_HABITS)).any():
-            surprise = logs.per_episode(_choices(logs) + (_precision(logs) if measures else 0))
+            surprise = logs.per_episode(choices() + (_precision(logs) if measures else 0))
             own = np.minimum(own, np.where(repeated & (surprise > enough), first[game], own))
     return own
 

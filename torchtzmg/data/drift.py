@@ -28,7 +28,9 @@ def balanced(sample: Sample, trust_probabilities: bool) -> Sample:
     probs = {p: own for p, own in enumerate(logs.probs) if own is not None and trust_probabilities}
     log_prob = sum(map(np.log, probs.values()), np.zeros(len(logs)))
     varies = sample.states_recur and np.abs(log_prob - means_by(log_prob, sample.cell)).max() > _ROUNDING
-    period = next((own for own in _periods(logs) if _confounds(sample, own)), None)
+    # Shards are fair samples, so what the first piece lacks is not looked for again.
+    suspect = sample.reference is None or np.ptp(sample.reference.balance) or sample.reference.doubts
+    period = next((own for own in _periods(logs) if suspect and _confounds(sample, own)), None)
     drifts = period is not None
     if not (varies or drifts):
         return sample

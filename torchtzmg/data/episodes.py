@@ -9,7 +9,7 @@ from torchtzmg.data.sheet import MISSING, Sheet, refuse_first
 from torchtzmg.errors import InputError
 
 Ends = Literal["terminated", "truncated"]
-GROUP, WEIGHT = "episode_group", "episode_weight"
+GROUP, WEIGHT, SYMMETRIES = "episode_group", "episode_weight", "symmetries"
 _SCIENTIFIC = r"^\d([.,]\d+)?[eE]\+\d\d$"  # how spreadsheets save long numbers
 _TELL_APART = "Add a step column, or give each game its own id."
 _COPY_EVIDENCE = 10.0  # nats: how unlikely it must be that games of one id in two files are alike by chance

@@ -10,11 +10,11 @@ import numpy as np
 import polars as pl
 
 from torchtzmg.data.arrays import mask_lists
-from torchtzmg.data.episodes import GROUP, WEIGHT
+from torchtzmg.data.episodes import GROUP, SYMMETRIES, WEIGHT
 from torchtzmg.data.schema import Label, Pair, Schema
 from torchtzmg.data.sheet import plain_name, refuse_first
 from torchtzmg.data.writing import write_frame
-from torchtzmg.errors import InputError
+from torchtzmg.errors import InputError, suggest
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,6 +39,8 @@ class Logs:
     group: pl.Series | None = None  # equal for episodes that belong together
     weight: np.ndarray | None = None  # how many episodes each stands for
     arrival: np.ndarray | None = None  # its place in the source, which may be the order of play where ids are not
+    labels: pl.DataFrame | None = None  # per row: unread columns that may say who moved, for ratings and audits
+    symmetries: tuple[str, ...] = ()
     remarks: tuple[str, ...] = ()  # on how they were read
     doubts: tuple[str, ...] = ()  # reasons to trust no result from them
 
@@ -77,6 +79,7 @@ class Logs:
         parts = [f"{self.n_episodes:,} episodes ({cut:,} cut off) of {len(self):,} rows", self.schema.describe()]
         parts += [f"probabilities {' and '.join(probs)}" if probs else "no probabilities"]
         parts += [] if self.group is None else [f"{self.group.n_unique():,} groups"]
+        parts += [f"symmetries {' and '.join(self.symmetries)}"] * bool(self.symmetries)
         parts += [] if self.weight is None else [f"weighted as {self.weight.sum():,.0f} episodes"]
         return "; ".join([*parts, *self.remarks])
 
@@ -110,6 +113,13 @@ class Logs:
         """For each episode, with a mean of 1."""
         return np.ones(self.n_episodes) if self.weight is None else self.weight / self.weight.mean()
 
+    def label(self, name: str) -> pl.Series:
+        """A column that was not read, an observation or the group, as text for each row."""
+        offered = self.schema.obs_columns(self.obs) | ({} if self.labels is None else self.labels.to_dict())
+        if (found := offered.get(plain_name(name))) is None:
+            raise InputError(f"The logs have no column of names called {name!r}.{suggest(name, offered)}")
+        return found.cast(pl.String).alias(name)
+
     def per_episode(self, values: np.ndarray) -> np.ndarray:
         """Sum rows by episode."""
         return np.add.reduceat(values, self.first_rows)
@@ -137,6 +147,8 @@ class Logs:
             None if self.group is None else self.group.filter(keep),
             None if self.weight is None else self.weight[keep],
             None if self.arrival is None else self.arrival[keep],
+            None if self.labels is None else self.labels.filter(rows),
+            self.symmetries,
             self.remarks,
             self.doubts,
         )
@@ -201,6 +213,8 @@ class Logs:
                 columns[f"next_legal_{p + 1}"] = mask_lists(following, schema.actions[p])
         columns |= {} if self.group is None else {GROUP: self.group.gather(self.episode)}
         columns |= {} if self.weight is None else {WEIGHT: self.weight[self.episode]}
+        if self.symmetries:
+            columns[SYMMETRIES] = pl.Series(["; ".join(self.symmetries), None]).gather(1 * (self.step > 0))
         return pl.DataFrame(columns)
 
     def save(self, path: str | Path, overwrite: bool = False) -> None:
@@ -222,6 +236,13 @@ def join_logs(parts: Sequence[Logs]) -> Logs:
 
     if len(parts) == 1:
         return parts[0]
-    names = {field.name for field in fields(Logs)} - {"schema", "remarks", "doubts"}
+    names = {field.name for field in fields(Logs)} - {"schema", "labels", "symmetries", "remarks", "doubts"}
     doubts = tuple(dict.fromkeys(doubt for part in parts for doubt in part.doubts))
-    return replace(parts[0], doubts=doubts, **{name: joined([getattr(part, name) for part in parts]) for name in names})
+    frames = [part.labels for part in parts if part.labels is not None]
+    labels = pl.concat(frames, how="diagonal_relaxed") if len(frames) == len(parts) else None
+    return replace(
+        parts[0],
+        doubts=doubts,
+        labels=labels,
+        **{name: joined([getattr(part, name) for part in parts]) for name in names},
+    )

@@ -77,7 +77,7 @@ def digest(logs: Logs) -> str:
         logs.reward,
     )
     for array in (id_keys(logs.ids), *arrays, *logs.probs, *(logs.legal or ()), logs.controls):
-        summary.update(b"none" if array is None else np.ascontiguousarray(array).tobytes())
+        summary.update(b"none" if array is None else np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
     for extra in (None if logs.group is None else id_keys(logs.group), logs.weight):
         summary.update(b"" if extra is None else extra.tobytes())
     return summary.hexdigest()

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from torchtzmg.data import episodes, turns
-from torchtzmg.data.episodes import GROUP, WEIGHT, Ends
+from torchtzmg.data.episodes import GROUP, SYMMETRIES, WEIGHT, Ends
 from torchtzmg.data.limits import MAX_ACTIONS, check_limit
 from torchtzmg.data.logs import Logs
 from torchtzmg.data.recorded import declared_actions
@@ -27,7 +27,7 @@ from torchtzmg.data.schema import (
 )
 from torchtzmg.data.sheet import MISSING, Sheet, plain_name, refuse_first
 from torchtzmg.data.sources import open_sheet
-from torchtzmg.data.unused import judge_unused
+from torchtzmg.data.unused import IGNORED, judge_unused, label_columns
 from torchtzmg.errors import InputError, suggest
 
 
@@ -53,6 +53,8 @@ class Options:
     """With a row per move: player 1's label in `player`."""
     reward_of: turns.RewardOf | None = None
     """With a row per move: whose the reward is. Default: player 1's."""
+    symmetries: Iterable[str] = ()
+    """Changes that leave the game as it is, such as `"swap"` and `"obs_y=100-obs_y, left=right"`."""
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> "Options":
@@ -72,7 +74,10 @@ class Options:
         first = "reward_0" if "reward_0" in sheet else "reward_1"
         if "reward" not in sheet and first in sheet and ("action_2" in sheet or "player" in sheet):
             frame, headers["reward"] = frame.rename({first: "reward"}), headers.get(first, first)
-        return replace(sheet, frame=frame.drop(_columns_named(sheet, self.ignore), strict=False), headers=headers)
+        if declared := "; ".join([self.symmetries] if isinstance(self.symmetries, str) else self.symmetries):
+            frame = frame.with_columns(pl.lit(declared).alias(SYMMETRIES))
+        ignored = {name: IGNORED + name for name in _columns_named(sheet, self.ignore) if name in frame}
+        return replace(sheet, frame=frame.rename(ignored), headers=headers)
 
 
 def load_logs(source: Any, **options: Any) -> Logs:
@@ -140,11 +145,18 @@ def logs_from_sheet(sheet: Sheet, schema: Schema, ends: Ends | None, reward_of: 
             controls,
             *episodes.groups_and_weights(sheet, continues),
             arrival,
+            label_columns(sheet),
+            _symmetries(sheet),
         )
         unused, doubts = judge_unused(sheet, logs)
     renamed = [f"{name} is {header}" for name, header in sheet.headers.items() if plain_name(header) != name]
     remarks = [*sheet.remarks, *renamed, *[f"not used: {', '.join(unused)}"] * bool(unused)]
     return replace(logs, remarks=tuple(remarks), doubts=tuple(doubts))
+
+
+def _symmetries(sheet: Sheet) -> tuple[str, ...]:
+    cells: Iterable[str] = sheet.text(SYMMETRIES).drop_nulls().unique().sort() if SYMMETRIES in sheet else []
+    return tuple(dict.fromkeys(text.strip() for cell in cells for text in cell.split(";") if text.strip()))
 
 
 def infer_schema(

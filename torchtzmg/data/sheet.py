@@ -195,6 +195,14 @@ class Sheet:
             refuse_first(np.isnan(values), name, "is blank or NaN. Give a number, or remove that episode.")
         return values
 
+    def moments(self, name: str) -> np.ndarray:
+        """Numbers, or dates and times as seconds."""
+        frame = self.column(name).alias("obs_moment").to_frame()
+        try:
+            return replace(self, frame=frame).numbers("obs_moment")
+        except RowError as error:
+            raise RowError(error.row, name, error.problem) from None
+
     def flags(self, name: str) -> np.ndarray:
         column = self.column(name)
         if column.dtype == pl.Boolean and not column.has_nulls():

@@ -10,6 +10,8 @@ import polars as pl
 from torchtzmg.data.cells import cell_shape, joint
 from torchtzmg.data.schema import Pair, Schema
 
+_CACHED_NUMBERS = 30_000
+
 
 def mix_bits(bits: Any, position: Any) -> Any:
     """Scramble 64-bit integers, differently at each position. It takes NumPy arrays and tensors alike.
@@ -22,10 +24,17 @@ def mix_bits(bits: Any, position: Any) -> Any:
     return mixed ^ (mixed >> 31)
 
 
-def row_keys(rows: np.ndarray) -> np.ndarray:
-    """A 64-bit key per row, equal for equal rows."""
+def row_keys(rows: np.ndarray, first_column: int = 0) -> np.ndarray:
+    """A 64-bit key per row, equal for equal rows. The keys of a table's blocks of columns add up to the table's."""
+    if rows.size > _CACHED_NUMBERS and len(rows) > 1:  # several times as fast in pieces that fit the processor's cache
+        return np.concatenate(
+            [
+                row_keys(own, first_column)
+                for own in np.array_split(rows, min(len(rows), 2 * rows.size // _CACHED_NUMBERS + 1))
+            ]
+        )
     bits = np.add(rows, 0.0, dtype=np.float64).view(np.int64)  # adding zero turns -0.0 into 0.0
-    return mix_bits(bits, np.arange(rows.shape[-1])).sum(-1)
+    return mix_bits(bits, first_column + np.arange(rows.shape[-1])).sum(-1)
 
 
 def find_keys(keys: np.ndarray, among: np.ndarray) -> np.ndarray:
@@ -98,8 +107,9 @@ class States:
         return States(self.schema, rows[:, :width], masks, step, None if self.mover is None else rows[:, width].round())
 
     def keys(self) -> np.ndarray:
-        rows = self.without_mover().rows
-        return row_keys(np.column_stack([rows, *self.masks]) if self.masks else rows)
+        parts = [self.obs, *([] if self.step is None else [self.step[:, None]]), *(self.masks or ())]
+        starts = np.cumsum([0, *(part.shape[1] for part in parts)])
+        return np.sum([row_keys(part, int(start)) for part, start in zip(parts, starts, strict=False)], axis=0)
 
     def distinct(self) -> tuple["States", np.ndarray]:
         """The distinct states, and which one each of these is."""

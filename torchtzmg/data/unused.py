@@ -8,12 +8,13 @@ import numpy as np
 import polars as pl
 
 from torchtzmg.data.dependence import Evidence, codes, depends, explained, neighbourhoods
-from torchtzmg.data.episodes import GROUP, WEIGHT
+from torchtzmg.data.episodes import GROUP, SYMMETRIES, WEIGHT
 from torchtzmg.data.logs import Logs
 from torchtzmg.data.misnamed import numbers_in, refuse_misnamed
-from torchtzmg.data.sheet import Sheet, unpacked
+from torchtzmg.data.sheet import Sheet, plain_name, unpacked
 from torchtzmg.errors import InputError
 
+IGNORED = "(ignored) "  # put before the name of a column that the user left out
 _READ = re.compile(
     r"episode|step|reward|terminated|truncated|(action|prob|(next_)?legal)_[12]|(next_)?obs_.*|action_1_.*"
 )
@@ -42,13 +43,28 @@ class _Column:
         return binned + [self.level] * bool(count <= max(_FEW_LEVELS, len(self.level) / _ROWS_PER_LEVEL))
 
 
+def _unread(sheet: Sheet) -> list[str]:
+    names = (name for name in sheet.frame.columns if not _READ.fullmatch(name) and name not in (WEIGHT, SYMMETRIES))
+    return [name for name in names if sheet.column(name).null_count() < sheet.frame.height]
+
+
+def label_columns(sheet: Sheet) -> pl.DataFrame | None:
+    """The unread columns that could name a player or a team, and the group under the user's header."""
+    found = {}
+    for name in _unread(sheet)[:_MOST_COLUMNS]:
+        column = sheet.column(name)
+        if not column.dtype.is_nested() and not (column.dtype.is_float() and (column.fill_nan(None) % 1 > 0).any()):
+            header = plain_name(sheet.headers.get(name, name)) if name == GROUP else name.removeprefix(IGNORED)
+            found[header] = column if column.dtype.is_integer() else sheet.labels(name, required=False)
+    return pl.DataFrame(found) if found else None
+
+
 def judge_unused(sheet: Sheet, logs: Logs) -> tuple[list[str], list[str]]:
     """The headers of the unused columns, and the doubts that they raise.
 
     Where the logs lack what such a column seems to hold, a state or a second player, they are refused.
     """
-    names = [name for name in sheet.frame.columns if not _READ.fullmatch(name) and name not in (GROUP, WEIGHT)]
-    names = [name for name in names if sheet.column(name).null_count() < len(logs)]
+    names = [name for name in _unread(sheet) if not name.startswith(IGNORED) and name != GROUP]
     for name in names:
         refuse_misnamed(sheet, logs, name)
     if names and len(logs) > _MOST_ROWS:  # episodes from all over the logs, and the start of a very long one
@@ -180,8 +196,6 @@ def _linear_share(values: np.ndarray, columns: list[np.ndarray]) -> float:
     """The share of the variance that a linear fit explains."""
     if not columns or not np.ptp(values):
         return 0.0
-    inputs = np.column_stack([np.ones(len(values)), *((own - own.mean()) / (own.std() or 1) for own in columns)])[
-        :_MOST_ROWS
-    ]
+    inputs = np.column_stack([np.ones(len(values)), *((own - own.mean()) / (own.std() or 1) for own in columns)])
     left = values - inputs @ np.linalg.lstsq(inputs, values)[0]
     return float(1 - left.var() / values.var())

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import spsolve
+from scipy.sparse.linalg import LinearOperator, bicgstab, spsolve
 
 from torchtzmg.data.cells import expected, joint
 from torchtzmg.data.schema import Pair
@@ -15,7 +15,8 @@ from torchtzmg.exact.matrix_games import Solution, solve_matrix_games
 
 EXACT = 1e-13
 _MAX_SWEEPS = 100_000
-_SWEEPS_BEFORE_FACTORISING = 400
+_SWEEPS_BEFORE_SOLVING, _KRYLOV_STEPS, _DIVERGED = 40, 200, 1e6
+_LEAPS = range(40, 200, 10)
 _ENDLESS = "Values do not settle: with a discount of 1, play must end. Give a --gamma below 1, or a --horizon."
 
 
@@ -50,11 +51,18 @@ def _settled(new: np.ndarray, old: np.ndarray, tolerance: float) -> bool:
 def accumulate(chain: sparse.sparray, source: np.ndarray, tolerance: float = EXACT) -> np.ndarray:
     """Solve x = source + chain @ x."""
     total = source
-    for _ in range(_SWEEPS_BEFORE_FACTORISING // 8):
+    for _ in range(_SWEEPS_BEFORE_SOLVING // 8):
         for _ in range(8):
             previous, total = total, source + chain @ total
         if _settled(total, previous, tolerance):
             return total
+    system, size = LinearOperator(chain.shape, lambda own: own - chain @ own, dtype=float), np.abs(total).max()
+    with np.errstate(all="ignore"):
+        total = (
+            size * bicgstab(system, source / size, total / size, rtol=0, atol=tolerance / 10, maxiter=_KRYLOV_STEPS)[0]
+        )
+    if np.abs(total).max() < _DIVERGED * size and _settled(following := source + chain @ total, total, tolerance):
+        return following
     # The leak keeps the system solvable where undiscounted play can circle for ever at no reward.
     return spsolve((sparse.eye_array(len(source)) - (1 - EXACT) * chain).tocsc(), source)
 
@@ -123,10 +131,17 @@ class Table:
         """Expected discounted visits to each state."""
         return accumulate(self.chain(policies).T, self.start, tolerance)
 
-    def fixed_point(self, improve: Callable[[np.ndarray], np.ndarray], tolerance: float = EXACT) -> np.ndarray:
-        """Iterate V <- improve(Q(V)) from zero."""
+    def fixed_point(
+        self,
+        improve: Callable[[np.ndarray], np.ndarray],
+        tolerance: float = EXACT,
+        leap: Callable[[np.ndarray], np.ndarray] | None = None,
+    ) -> np.ndarray:
+        """Iterate V <- improve(Q(V)) from zero. Where that is slow, `leap` now and then gives better values."""
         values = np.zeros(len(self.start))
-        for _ in range(_MAX_SWEEPS):
+        for sweep in range(_MAX_SWEEPS):
+            if leap and sweep in _LEAPS:
+                values = leap(values)
             previous, values = values, improve(self.backup(values))
             if _settled(values, previous, tolerance):
                 return values
@@ -135,8 +150,11 @@ class Table:
     def best_response(self, opponent: np.ndarray, player: int, tolerance: float = EXACT) -> tuple[float, np.ndarray]:
         """The most that a player can get against the opponent's policy, and a policy that gets it."""
         values = self.response_values(opponent, player, tolerance)
+        return float((1 - 2 * player) * self.start @ values), self._reply(values, opponent, player)
+
+    def _reply(self, values: np.ndarray, opponent: np.ndarray, player: int) -> np.ndarray:
         gains = action_values(self.by_view(self.backup(values)), opponent, player)
-        return float((1 - 2 * player) * self.start @ values), greedy(gains, self.by_view(self.legal[player]))
+        return greedy(gains, self.by_view(self.legal[player]))
 
     def response_values(
         self, opponent: np.ndarray, player: int, tolerance: float, limits: tuple[float, float] | None = None
@@ -148,7 +166,10 @@ class Table:
             gains = action_values(self.by_view(q.clip(*limits) if limits else q), opponent, player)
             return (1 - 2 * player) * self.by_state((gains + barred).max(1))
 
-        return self.fixed_point(best, tolerance)
+        def evaluated(values: np.ndarray) -> np.ndarray:
+            return self.values(seated(self._reply(values, opponent, player), opponent, player), tolerance)
+
+        return self.fixed_point(best, tolerance, evaluated if self.gamma < 1 and not limits else None)
 
     def exploitability(self, policies: Pair) -> float:
         return self.best_response(policies[1], 0)[0] + self.best_response(policies[0], 1)[0]

@@ -17,7 +17,7 @@ from torchtzmg.errors import InputError
 
 Factory = Callable[[tuple[int, ...], int], nn.Module]
 Layers = Literal["relu", "smooth", "gated"]
-_PREDICTION_ROWS = 4096
+_PREDICTION_ROWS, _NUMBERS_AT_ONCE = 4096, 100_000
 
 
 class Ensemble(nn.Module):
@@ -113,6 +113,12 @@ def _checked_module(factory: Factory, role: str, shape: tuple[int, ...], outputs
     if not any(parameter.requires_grad for parameter in module.parameters()):
         raise InputError(f"{contract}, but it has no weights to train.")
     return module
+
+
+def in_blocks(module: nn.Module, rows: np.ndarray, device: torch.device) -> Tensor:
+    """A module without weights on many rows, without ever holding its intermediate values for them all."""
+    blocks = np.array_split(rows, 1 + rows.size // _NUMBERS_AT_ONCE)
+    return torch.cat([module(torch.tensor(block, dtype=torch.float64, device=device)) for block in blocks])
 
 
 @torch.no_grad()

@@ -9,7 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from torchtzmg.data.axes import FEW_VALUES
 from torchtzmg.data.states import find_keys
+from torchtzmg.networks.building import in_blocks
 from torchtzmg.networks.taming import Taming
 
 MOST_CONTRASTS = 24
@@ -79,7 +81,7 @@ class Coordinates(nn.Module):
         return torch.where(self.discrete, torch.searchsorted(self.edges, values.T.contiguous()).T, values)
 
     def of(self, rows: np.ndarray) -> np.ndarray:
-        return self(torch.tensor(rows, dtype=torch.float64, device=self.weights.device)).cpu().numpy()
+        return in_blocks(self, rows, self.weights.device).cpu().numpy()
 
     def with_contrasts(self, points: Tensor) -> Tensor:
         gaps = points @ self.contrasts + self.shifts
@@ -95,6 +97,11 @@ class Coordinates(nn.Module):
         """Which axes are flags, or have an input for each level."""
         flags = self.discrete & (self.edges.isfinite().sum(1) == 1)
         return flags.cpu().numpy() | np.array(self.layout["named"], dtype=bool)
+
+    @property
+    def is_board(self) -> bool:
+        """Whether every axis has few levels, each of them a thing of its own."""
+        return bool(self.few_levels.all() and self.edges.shape[1] < FEW_VALUES)
 
     def rows_at(self, points: np.ndarray, known: np.ndarray) -> np.ndarray:
         """The inverse, for new combinations of the values that the `known` rows have."""

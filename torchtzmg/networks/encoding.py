@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from torchtzmg.data.states import States
+from torchtzmg.networks.building import in_blocks
 from torchtzmg.networks.coordinates import Coordinates
 from torchtzmg.networks.taming import Taming
 
@@ -92,7 +93,7 @@ class Encoder(nn.Module):
         return torch.cat([numbers, ((rows[:, self.level_column] - self.level).abs() <= self.slack).float()], dim=1)
 
     def encode(self, states: States) -> Tensor:
-        return self(torch.tensor(states.rows, dtype=torch.float64, device=self.mean.device))
+        return in_blocks(self, states.rows, self.mean.device)
 
 
 def _array_scales(arrays: np.ndarray) -> list[np.ndarray]:

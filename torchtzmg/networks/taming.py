@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from torchtzmg.data.axes import FEW_VALUES
+from torchtzmg.networks.building import in_blocks
 
 _USUAL = (0.05, 0.95)  # quantiles of a column's distinct values, so that a sentinel counts once however common it is
 _FENCE, _SQUEEZE = 1.5, 0.05  # in spans between those quantiles
@@ -46,4 +47,4 @@ class Taming(nn.Module):
         return inside + (rows - inside).sign() * unit * ((rows - inside).abs() / unit).log1p()
 
     def of(self, rows: np.ndarray) -> np.ndarray:
-        return self(torch.tensor(rows, dtype=torch.float64, device=self.limits.device)).cpu().numpy()
+        return in_blocks(self, rows, self.limits.device).cpu().numpy()

@@ -13,10 +13,12 @@ from torchtzmg.data.schema import Pair
 from torchtzmg.data.states import States, find_keys, join_states, row_keys
 from torchtzmg.networks.coordinates import Coordinates
 from torchtzmg.nuisances.legality import Legality
+from torchtzmg.nuisances.outcomes import roaming_axes
 
 # The budget for anchors that one episode alone visits: as many as make _LONE_CELLS, within these limits.
 _LONE_CELLS, _LEAST_LONE, _MOST_LONE = 100_000, 400, 5000
 _MOST_LONE_CELLS = 500_000  # with very many actions, this comes before _LEAST_LONE
+_PER_AXIS = 40  # on one or two continuous axes, more than this along each add only time
 _NEIGHBOUR = 10  # the distance to this neighbour measures how sparse the logs are at a point
 _SPREADING = 1.5  # the power of that distance by which points are drawn
 _POOL = 60_000  # the most points to draw from
@@ -43,11 +45,16 @@ class Anchors:
         unit = np.where(coordinates.layout["named"], 1.0, points.std(0).clip(1e-300))
         _, first, point = np.unique(row_keys(points) + states.mask_keys, return_index=True, return_inverse=True)
         kept = np.isin(np.arange(len(first)), np.flatnonzero(sample.blocks_visiting(point[sample.state]) > 1))
+        roaming = roaming_axes(sample, points, coordinates)
+        if kept.sum() > _MOST_LONE and roaming.any():
+            kept[:] = False  # the model cannot tell neighbouring levels apart there, however often they recur
         kept[np.unique(states.mask_keys[first], return_index=True)[1]] = True
         rng, lone = np.random.default_rng(seed), np.flatnonzero(~kept)
         pairs = states.cells_per_state
         budget = min(np.clip(_LONE_CELLS // pairs, _LEAST_LONE, _MOST_LONE), _MOST_LONE_CELLS // pairs + _NEIGHBOUR)
-        if coordinates.few_levels.all() and states.in_turns:  # one move from a position, another is no guide to it
+        if roaming.any():
+            budget = min(budget, max(_LEAST_LONE, _PER_AXIS ** min(4, int((~coordinates.few_levels).sum()))))
+        if coordinates.is_board and states.in_turns:  # one move from a position, another is no guide to it
             budget = len(lone)
         if len(lone) > max(budget, kept.sum()):
             lone = rng.permutation(lone)[:_POOL]

@@ -2,10 +2,15 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from torchtzmg.config import FitConfig
+from torchtzmg.data.dependence import codes
 from torchtzmg.data.limits import MOST_LONE_STATES
 from torchtzmg.data.sample import Sample
 from torchtzmg.data.shards import Shards
+from torchtzmg.data.states import row_keys
+from torchtzmg.data.symmetries import images_of, with_images
 from torchtzmg.errors import InputError
 from torchtzmg.networks.building import seeded
 from torchtzmg.networks.encoding import Encoder
@@ -22,6 +27,7 @@ from torchtzmg.nuisances.representation import WIDTH_LIMIT, fits_coordinates, le
 
 _PLENTY = 30  # rows
 _MOST_BLUR = 0.3
+_MOST_POSITIONS = 30_000  # logged once, on a board: a game with more has far too many to list
 _MOST_MODEL_CELLS = 1_500_000
 
 
@@ -47,10 +53,13 @@ def fit_nuisances(
         raise InputError("Continuous actions need --method bilevel to train, and --estimator bilevel to evaluate.")
     if not sample.usable.any():
         raise InputError("No row has a known outcome: every episode is one cut-off step without next_obs_* columns.")
+    images = images_of(sample)
     source, encoder, model = (
-        (earlier.source, earlier.encoder, earlier.model) if earlier else _chosen(sample, config, networks, for_planning)
+        (earlier.source, earlier.encoder, earlier.model)
+        if earlier
+        else _chosen(with_images(images), config, networks, for_planning, 1 + len(later or ()))
     )
-    dynamics, notes = (None, []) if source == "network" else fit_dynamics(sample, model, config, later)
+    dynamics, notes = (None, []) if source == "network" else fit_dynamics(images, model, config, later)
     if dynamics and model and for_planning:
         sample = dynamics.sample
     elif dynamics and model:
@@ -77,7 +86,7 @@ def fit_nuisances(
 
 
 def _chosen(
-    sample: Sample, config: FitConfig, networks: Networks, for_planning: bool
+    sample: Sample, config: FitConfig, networks: Networks, for_planning: bool, pieces: int
 ) -> tuple[str, Encoder, Model | None]:
     """Where Q and the ratio come from, how networks see a state, and the model if that is the source."""
     source, insisted = config.nuisances, config.nuisances == "model" or networks.model_network is not None
@@ -93,6 +102,8 @@ def _chosen(
     encoder = learn_encoder(sample, config) if narrow else Encoder.fit(sample.states)
     if source == "network":
         return source, encoder, None
+    if narrow and not insisted and _positions(sample, encoder) * pieces > _MOST_POSITIONS:
+        return "network", encoder, None
     abstentions = Abstentions.found(sample, encoder.coordinates) if narrow and for_planning else None
     sample = abstentions.narrowing(sample) if abstentions else sample
     anchors = Anchors.chosen(sample, encoder.coordinates, config.seed) if narrow else None
@@ -108,6 +119,14 @@ def _chosen(
         return "network", encoder, None
     model = Model.fit(sample, encoder, anchors, config, networks.model_network, imagine=for_planning)
     return "model", encoder, replace(model, abstentions=abstentions)
+
+
+def _positions(sample: Sample, encoder: Encoder) -> int:
+    """On a board, how many positions were logged only once."""
+    if not (sample.states.in_turns and encoder.coordinates.is_board):
+        return 0
+    point = codes(row_keys(encoder.coordinates.of(sample.states.rows)))[sample.state]
+    return int((np.bincount(point) == 1).sum())
 
 
 def _plentiful(sample: Sample) -> bool:

@@ -119,7 +119,7 @@ class ChangeHead:
 
     def __init__(self, sample: Sample, inputs: CellInputs, seed: int) -> None:
         self._logged = inputs.coordinates.of(sample.states.rows)
-        self.changes = changes = Changes.of(sample, self._logged, inputs.coordinates.discrete.cpu().numpy(), seed)
+        self.changes = changes = Changes.of(sample, self._logged, inputs.coordinates, seed)
         self._factors, self._costs = inputs.tensor(changes.factors()), inputs.tensor(np.array(_NOVELTY_COSTS))
         self.width, listed = len(self._factors), changes.of_row >= 0
         _, first, point = np.unique(row_keys(self._logged * changes.exact), return_index=True, return_inverse=True)

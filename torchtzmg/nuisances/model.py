@@ -13,6 +13,7 @@ from torchtzmg.data.preparing import sample_of
 from torchtzmg.data.sample import Sample
 from torchtzmg.data.shards import Shards
 from torchtzmg.data.states import find_keys, join_states, row_keys
+from torchtzmg.data.symmetries import images_of
 from torchtzmg.exact.tables import Views
 from torchtzmg.networks.building import Factory, seeded
 from torchtzmg.networks.encoding import Encoder
@@ -49,7 +50,7 @@ class Model:
     ) -> "Model":
         """With `imagine`, unlogged states that the networks expect to reach become anchors too."""
         listable = imagine and bool(encoder.coordinates.discrete.all())
-        on_board = sample.states.in_turns and bool(encoder.coordinates.few_levels.all())
+        on_board = sample.states.in_turns and encoder.coordinates.is_board
         ruled = sample.states.masks and (listable or on_board)
         legality = Legality.learned(anchors.states, encoder.coordinates) if ruled else None
         board = Board(Facts.about(encoder.coordinates), legality, sample.states.cells_per_state)
@@ -103,9 +104,10 @@ def _likely_new_points(anchors: Anchors, networks: TransitionModel, latest: list
 
 
 def fit_dynamics(
-    sample: Sample, model: Model | None, config: FitConfig, later: Shards | None
+    images: list[Sample], model: Model | None, config: FitConfig, later: Shards | None
 ) -> tuple[Dynamics, list[str]]:
-    """Counted moves, blended with the model's priors if there is one; and notes."""
+    """Counted moves, blended with the model's priors if there is one; and notes. The first image is the sample."""
+    sample = images[0]
 
     def placed(own: Sample) -> tuple[Sample, np.ndarray]:
         if model:
@@ -115,14 +117,25 @@ def fit_dynamics(
 
     coarse, distance = placed(sample) if model else (sample, np.zeros(1))
     counts, unused = Counts.by_fold(coarse), 0.0
+    for image in images[1:]:
+        moved, far = placed(image)
+        counts = list(map(add, counts, Counts.by_fold(moved, _within(image, far, distance.max()))))
     if later:
-        shards = (sample_of(later[index], config, sample) for index in workers.my_share(len(later)))
+        shards = (
+            own for index in workers.my_share(len(later)) for own in images_of(sample_of(later[index], config, sample))
+        )
         counts, unused = _with_later_shards(counts, ((own, *placed(own)) for own in shards), distance.max())
     note = (
         f"{unused:.1%} of the later shards' rows are at states that the model does not hold, and went unused. "
         "Raise --shard-rows, or pass --nuisances network."
     )
     return blend(coarse, counts, model.priors if model else None), [note] * (unused > _NOTABLE)
+
+
+def _within(sample: Sample, distance: np.ndarray, reach: float) -> np.ndarray:
+    """The rows that start and end near enough to an anchor."""
+    near = np.append(distance <= reach, True)
+    return near[sample.state] & near[sample.next_state]
 
 
 def _with_later_shards(
@@ -134,8 +147,7 @@ def _with_later_shards(
     """
     own_counts, rows = list[Counts](), np.zeros(2)
     for shard, moved, distance in shards:
-        near = np.append(distance <= reach, True)
-        inside = near[shard.state] & near[shard.next_state]
+        inside = _within(shard, distance, reach)
         more = Counts.by_fold(moved, inside)
         own_counts = list(map(add, own_counts, more)) or more
         rows += (~inside).sum(), len(inside)

@@ -9,12 +9,14 @@ from scipy.cluster.vq import kmeans2, vq
 from torchtzmg.data.axes import FEW_VALUES, between, entropy, valleys
 from torchtzmg.data.sample import Sample
 from torchtzmg.data.states import find_keys, row_keys
+from torchtzmg.networks.coordinates import Coordinates
 
 _MOST_REWARDS = 6  # for steps that go on, and again for those that end
 _PROTOTYPES = 96  # shared among the discrete changes
 _ROWS_PER_PROTOTYPE, _CLUSTERED_ROWS = 8, 6000
 _MOST_CHANGES, _MOST_PAIRINGS = 2048, 30_000_000  # the second counts states times changes
 _MOST_JOINT_CHANGES = 256
+_JUDGED_ROWS = 200_000
 _TIE = 0.01  # nats
 _BUMPS = 8  # features of a continuous change's size
 _BLOCK = 2_000_000  # numbers worked on at once
@@ -52,13 +54,15 @@ class Changes:
     of_row: np.ndarray  # -1 where the game ended, or the change is too rare to list
 
     @classmethod
-    def of(cls, sample: Sample, points: np.ndarray, discrete: np.ndarray, seed: int) -> "Changes":
+    def of(cls, sample: Sample, points: np.ndarray, coordinates: Coordinates, seed: int) -> "Changes":
+        discrete = coordinates.discrete.cpu().numpy()
         on = np.flatnonzero(sample.next_state >= 0)
         after = points[sample.next_state[on]]
         shift, of_row = after - points[sample.state[on]], np.full(len(sample.state), -1)
         if not len(on):
             return cls(np.zeros((1, len(discrete))), discrete, discrete & False, of_row)
         jump = (after + 1) * (shift != 0)
+        discrete = discrete & ~roaming_axes(sample, points, coordinates)
         jumps = discrete & np.array(
             [entropy(a) < entropy(b) - _TIE for a, b in zip(jump.T, shift.T, strict=True)], bool
         )
@@ -74,7 +78,7 @@ class Changes:
             labels = _clusters((moves[rows] / scale)[:, ~exact], int(share * _PROTOTYPES), seed)
             of_row[on[rows]] = len(steps) + labels
             steps += [moves[rows[labels == label]].mean(0) for label in range(labels.max() + 1)]
-        return cls(np.where(discrete, np.round(steps), steps), exact, jumps, of_row)
+        return cls(np.where(coordinates.discrete.cpu().numpy(), np.round(steps), steps), exact, jumps, of_row)
 
     def __len__(self) -> int:
         return len(self.steps)
@@ -102,6 +106,13 @@ class Changes:
             return np.add(find_keys(row_keys(reached), keys) < 0, outside, dtype=np.int8)
 
         return np.vstack([of_block(block) for block in np.array_split(points, 1 + points.size * len(self) // _BLOCK)])
+
+
+def roaming_axes(sample: Sample, points: np.ndarray, coordinates: Coordinates) -> np.ndarray:
+    """The positions that change by many different steps, and so are as good as continuous."""
+    on = np.flatnonzero(sample.next_state >= 0)[:_JUDGED_ROWS]
+    shift = points[sample.next_state[on]] - points[sample.state[on]]
+    return np.array([len(np.unique(own)) > FEW_VALUES for own in shift.T], bool) & ~coordinates.few_levels
 
 
 def _clusters(values: np.ndarray, count: int, seed: int) -> np.ndarray:

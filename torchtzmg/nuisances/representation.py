@@ -38,10 +38,13 @@ _ROWS_PER_LEVEL = 4  # with fewer, values do not recur enough to be levels
 _PILOT_STEPS, _LEAST_PILOT_STEPS, _LEAST_ROWS, _MOST_ROWS = 600, 300, 1000, 60_000
 _MOST_IDENTITIES = 256  # inputs for one axis in the pilot; further levels share them
 _ROWS_PER_IDENTITY = 20
+_BUMPS = 10  # smooth inputs for a position with many levels
+_NEAR = 0.8  # a usual step, beside the usual gap between unrelated rows
 _DENSE = 0.95
 _CLASSES = 6  # per target of the pilot
 _EVIDENCE = {"position": 3.0, "identity": 3.0, "offset": 6.0}  # standard errors, on the best of several targets
-_OFFSET_SHARE = 0.1  # of its level's gain: under noise an offset hints at misread levels, and no more
+# Of the axis's whole gain. Under noise an offset hints at misread levels, and positions have their favourite numbers.
+_LEAST_SHARE = {"offset": 0.1, "identity": 0.4}
 _SLIGHT_SPLIT = 0.35  # nats: it costs less than wrongly merging states might
 _STEERED_GAIN, _STEERED_ERRORS, _LASTING = 0.01, 4.0, 0.5  # in nats; in standard errors; as an autocorrelation
 
@@ -142,7 +145,10 @@ def _parts(index: int, fine: Axis, coarse: Axis, rows: np.ndarray) -> list[_Part
 
     position = coarse.of(rows)
     one_hot = position[:, None] % _MOST_IDENTITIES == np.arange(min(coarse.n_levels, _MOST_IDENTITIES))
-    parts = [_Part(index, "position", np.hstack([standardised(position), *[one_hot] * coarse.named]))]
+    # Else identities would be kept merely because the pilot learns a curve faster from them.
+    bumps = np.exp(-((position[:, None] * _BUMPS / max(coarse.n_levels, 1) - np.arange(_BUMPS + 1)) ** 2))
+    described = [one_hot] if coarse.named else [bumps] * (coarse.n_levels > FEW_VALUES)
+    parts = [_Part(index, "position", np.hstack([standardised(position), *described]))]
     if not coarse.named and coarse.n_levels > 2:
         parts.append(_Part(index, "identity", one_hot))
     if coarse is not fine and coarse.edges is not None:
@@ -168,10 +174,9 @@ def _relevant(sample: Sample, rows: np.ndarray, config: FitConfig, parts: list[_
         """As a multiple of what is needed."""
         part = parts[index]
         gain, errors = relevance.gain({index}, among | {len(parts)}, targets)
-        if part.kind == "offset":
-            errors *= (
-                gain > _OFFSET_SHARE * relevance.gain({index, positions[part.axis]}, among | {len(parts)}, targets)[0]
-            )
+        if part.kind == "offset" or (part.kind == "identity" and axes[part.axis].n_levels > FEW_VALUES):
+            whole = relevance.gain({index, positions[part.axis]}, among | {len(parts)}, targets)[0]
+            errors *= gain > _LEAST_SHARE[part.kind] * whole
         return errors / _EVIDENCE[part.kind]
 
     def steered(axis: int) -> bool:
@@ -191,11 +196,12 @@ def _relevant(sample: Sample, rows: np.ndarray, config: FitConfig, parts: list[_
 
 
 def _lasts(sample: Sample, axis: Axis) -> bool:
-    """Whether a value carries over to the next step."""
+    """Whether a value carries over to the next step. One with many levels may leap now and then."""
     position, on = axis.of(sample.states.rows), sample.next_state >= 0
+    before, shift = position[sample.state[on]], position[sample.next_state[on]] - position[sample.state[on]]
+    usually_near = np.median(np.abs(shift)) < _NEAR * np.median(np.abs(before - np.roll(before, len(before) // 2)))
     return bool(
-        np.var(position[sample.next_state[on]] - position[sample.state[on]])
-        < 2 * (1 - _LASTING) * position[sample.state].var()
+        shift.var() < 2 * (1 - _LASTING) * before.var() or (usually_near and not 0 < axis.n_levels <= FEW_VALUES)
     )
 
 

@@ -12,6 +12,7 @@ from torchtzmg.nuisances.legality import Legality
 from torchtzmg.nuisances.outcomes import Changes
 from torchtzmg.nuisances.rules import DecisionList, Facts
 
+_MOST_CHANGES = 16  # of one move: more are left to the network
 _STRENGTHS = (0.0, 2.0, 4.0, 8.0, 30.0)  # on a logit
 
 
@@ -44,7 +45,9 @@ class Rulebook:
         self._board, self._changes, facts = board, changes, board.facts.at(moves.points)
         by_pair = {pair: (moves.pair == pair) & (change >= 0) for pair in np.unique(moves.pair).tolist()}
         self._change_rules = {
-            pair: DecisionList.fit(facts[own], change[own], np.unique(change[own])) for pair, own in by_pair.items()
+            pair: DecisionList.fit(facts[own], change[own], seen)
+            for pair, own in by_pair.items()
+            if len(seen := np.unique(change[own])) <= _MOST_CHANGES
         }
         self._ending_rules = DecisionList.fit(self._changed(moves)[1], ending, np.flatnonzero(ends))
 

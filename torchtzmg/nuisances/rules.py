@@ -17,6 +17,7 @@ _PARTNERS, _MOST_FAILURES = 48, 12  # cases tried at each widening of a rule; se
 _SURE = 4  # cases: a rule that covers fewer counts as a failure of the search
 _NAMING = 0.5  # of the nats that naming a fact takes: many facts say nearly the same
 _PASSES = 2  # a draw is a full board only once the wins have been taken out
+_SEARCHED = 6000  # cases of each kind; a rule is then shortened and judged on all
 _PURE = 0.99  # the least share of a rule's cases that it must get right
 
 
@@ -54,8 +55,11 @@ def find_rules(facts: np.ndarray, wanted: np.ndarray) -> list[Rule]:
     if wanted.all():
         return [(0,)]
     rng, rules, failures = np.random.default_rng(0), list[Rule](), 0
-    cases, others = facts[wanted], facts[~wanted]
-    lacking, surprise = (~others).astype(np.float32), np.log(len(facts) / max(len(cases), 1))
+    cases, others = np.asfortranarray(facts[wanted]), np.asfortranarray(facts[~wanted])
+    lacking, surprise = (
+        (~others[:: 1 + len(others) // _SEARCHED]).astype(np.float32),
+        np.log(len(facts) / max(len(cases), 1)),
+    )
     left, known = np.ones(len(cases), dtype=bool), cases[:, :0]
     while left.any() and len(rules) < _MOST_RULES and failures < _MOST_FAILURES:
         rule = _shortened(_shared_facts(cases[rng.choice(np.flatnonzero(left))], cases, lacking, rng), others)
@@ -64,7 +68,7 @@ def find_rules(facts: np.ndarray, wanted: np.ndarray) -> list[Rule]:
             rules, left, known = [*rules, rule], left & ~covered, np.column_stack([known, covered])
             failures *= covered.sum() < _SURE
     # The widest come first, and each must pay for itself by what it adds. Any one case has a rule of its own.
-    kept, left = [], np.ones(len(cases), dtype=bool)
+    kept, left = list[Rule](), np.ones(len(cases), dtype=bool)
     cost = _NAMING * np.log(facts.shape[1]) * np.array([len(rule) for rule in rules])
     while rules and (saved := ((known[left].sum(0) - 1) * surprise - cost)).max() > 0:
         kept, left = [*kept, rules[saved.argmax()]], left & ~known[:, saved.argmax()]
@@ -103,14 +107,16 @@ def _shared_facts(
     shared: np.ndarray, cases: np.ndarray, others_lack: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
     """What one case has in common with as many more as leave the others out (Muggleton and Feng's Golem)."""
-    lack = (~cases).astype(np.float32)
-    while len(outside := np.flatnonzero(lack @ shared)):
-        wider = shared & cases[rng.permutation(outside)[:_PARTNERS]]
-        right, wrong = ((own @ wider.T.astype(np.float32) == 0).sum(0) for own in (lack, others_lack))
+    facts = np.flatnonzero(shared)
+    cases = cases[:: 1 + len(cases) // _SEARCHED]
+    while len(outside := np.flatnonzero(~(held := cases[:, facts]).all(1))):
+        wider = held[rng.permutation(outside)[:_PARTNERS]]
+        lacks = (~held).astype(np.float32), others_lack[:, facts]
+        right, wrong = ((wider.astype(np.float32) @ own.T == 0).sum(1) for own in lacks)
         if not _pure(right, wrong).any():
             break
-        shared = wider[np.argmax(_pure(right, wrong) * right / (1 + wrong))]
-    return np.flatnonzero(shared)
+        facts = facts[wider[np.argmax(_pure(right, wrong) * right / (1 + wrong))]]
+    return facts
 
 
 def _shortened(facts: np.ndarray, others: np.ndarray) -> Rule:

@@ -2,6 +2,8 @@
 
 from copy import deepcopy
 
+import numpy as np
+
 from torchtzmg.config import FitConfig
 from torchtzmg.data.limits import MAX_CELLS
 from torchtzmg.data.logs import Logs
@@ -21,8 +23,8 @@ def pieces(shards: Shards) -> Shards:
     if len(shards) == 1:
         return shards
     first = shards[0]
-    cells = States(first.schema, first.obs, first.legal).distinct()[0].legal_pairs.size
-    repeats = cells < _REPEATING * len(first) * first.schema.n_actions[0] * first.schema.n_actions[1]
+    states = len(States(first.schema, first.obs, first.legal).distinct()[0])
+    cells, repeats = states * int(np.prod(first.schema.n_actions)), states < _REPEATING * len(first)
     return shards.blocks(BLOCK_SHARDS if repeats else max(1, min(BLOCK_SHARDS, _CELLS_AT_ONCE // cells)))
 
 

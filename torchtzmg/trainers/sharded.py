@@ -45,6 +45,9 @@ class ShardedTrainer(Trainer):
     def profile(self) -> Profile:
         return self._holder.profile
 
+    def finished_profile(self) -> Profile:
+        return self._holder.finished_profile()
+
     def _step(self) -> Metrics:
         return self.take_part(workers.from_first(_on_cpu(self._holder.state_dict())))
 

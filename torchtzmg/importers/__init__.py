@@ -1,0 +1,1 @@
+"""From records of real play to logs."""
