@@ -29,6 +29,8 @@ _HOMES = {
     "train": "api.training",
     "report": "api.reporting",
     "evaluate": "api.evaluation",
+    "explain": "api.explaining",
+    "ratings": "api.explaining",
     "compare": "api.evaluation",
     "exploitability": "api.evaluation",
 }

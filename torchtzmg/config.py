@@ -106,6 +106,8 @@ class TrainConfig(BilevelSettings):
     """Policy updates. Default: the method's own."""
     caution: float = 1.0
     """Multiplies the pull toward the logged players (for vi-lcb the penalty, for fitted-q the entropy)."""
+    trust: float | None = None
+    """With --against: the chance that the rival follows that profile at each step. 1 is a best response to it."""
     holdout: float = 0.0
     """Keep this share of the episodes out of training, and estimate exploitability on them at the end."""
     patience: int | None = None
@@ -119,6 +121,7 @@ class TrainConfig(BilevelSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self._require(self.trust is None or 0 <= self.trust <= 1, "trust must be between 0 and 1.")
         self._require(0 <= self.holdout < 1, "holdout must be at least 0 and below 1.")
         self._require(self.caution >= 0 and self.zeta > 0, "caution must not be negative, and zeta must be positive.")
         self._require(

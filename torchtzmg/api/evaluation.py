@@ -8,13 +8,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from torchtzmg.api.profiles import as_components, as_profile, discounting
+from torchtzmg.api.profiles import as_components, as_profile, discounting, spelt_out
 from torchtzmg.config import ESTIMATORS, Estimator, EvaluateConfig, ExploitConfig, make_config
 from torchtzmg.data.logs import Logs, join_logs
 from torchtzmg.data.preparing import sample_of
 from torchtzmg.data.provenance import all_fingerprints, id_keys, seen_in_training
 from torchtzmg.data.shards import Shards, as_shards
 from torchtzmg.errors import InputError
+from torchtzmg.estimators.audit import Audit
 from torchtzmg.estimators.exploitability import Exploitability, ExploitabilityEstimator
 from torchtzmg.estimators.results import Estimate, Results
 from torchtzmg.estimators.streamed import Estimates, streamed_values
@@ -22,7 +23,8 @@ from torchtzmg.estimators.value_interval import value_interval
 from torchtzmg.networks.building import seeded
 from torchtzmg.nuisances.choice import fit_nuisances
 from torchtzmg.nuisances.factories import Networks
-from torchtzmg.policies.profiles import Profile
+from torchtzmg.policies.profiles import LoggedProfile, Profile
+from torchtzmg.progress import announce, showing
 from torchtzmg.tracking.run_folder import RunFolder
 from torchtzmg.tracking.stored_profiles import store_profile
 
@@ -45,9 +47,9 @@ def evaluate(
     """The profile's value under each estimator, with intervals.
 
     Args:
-        profile: a profile, a run, a path, "uniform", or a function from observations to both players' probabilities.
+        profile: a profile, a run, a path, "uniform", "logged", or a function from observations to probabilities.
         estimator: any of "is", "mis", "dm", "dr", "drl" and "bilevel".
-        settings: fields of `EvaluateConfig`, and any network factory but `policy_network`.
+        settings: `progress`, fields of `EvaluateConfig`, and any network factory but `policy_network`.
     """
     return compare(logs, {"": profile}, estimator, **settings).values[""]
 
@@ -56,20 +58,21 @@ def compare(
     logs: Any, profiles: Mapping[str, Any], estimator: str | Sequence[str] = "drl", **settings: Any
 ) -> Comparison:
     """`evaluate` for several profiles on the same episodes and folds, with paired differences from the first."""
+    progress = settings.pop("progress", True)
     networks, names = Networks.taken_from(settings), _estimators(estimator, "bilevel")
     networks.refuse_unused("evaluate", "model_network", "q_network", "ratio_network", "behaviour_network")
-    shards, loaded, config, notes = _prepare(logs, list(profiles.values()), make_config(EvaluateConfig, settings))
+    shards, loaded, config, notes = prepare(logs, list(profiles.values()), make_config(EvaluateConfig, settings))
     scored: list[Estimator] = [name for name in names if name in ESTIMATORS]
     estimates: Estimates = [{} for _ in loaded]
     remarks: list[str] = []
-    with networks.torch_settings(config):
+    with showing(progress), networks.torch_settings(config):
         if scored:
             estimates, nuisances = streamed_values(shards, loaded, scored, config, networks)
             notes, remarks = [*notes, *nuisances.notes], nuisances.remarks()
         if "bilevel" in names:
             sample = sample_of(join_logs(list(shards)), config)
             for own, profile in zip(estimates, loaded, strict=True):
-                own["bilevel"] = value_interval(sample, profile, config, networks)
+                own["bilevel"] = value_interval(sample, spelt_out(profile, shards[0], config), config, networks)
     values = {
         name: Results(own, tuple(notes), (*remarks, *_on_origin(profile)))
         for name, own, profile in zip(profiles, estimates, loaded, strict=True)
@@ -85,6 +88,8 @@ def exploitability(
     *,
     components: Sequence[Any] = (),
     out: str | Path | None = None,
+    by: str | Sequence[str] = (),
+    progress: bool = True,
     **settings: Any,
 ) -> Results[Exploitability]:
     """How much best responses to the profile would gain, from logs alone.
@@ -92,6 +97,7 @@ def exploitability(
     Args:
         components: the profiles to mix, for the policy classes "mixture" and "state-mixture".
         out: a new folder for the last estimator's responses, as the profiles `best_response_1` and `best_response_2`.
+        by: with the profile "logged", columns that name players or teams. Each name's losses are given too.
         settings: fields of `ExploitConfig`, and any of the network factories.
     """
     networks, names = Networks.taken_from(settings), _estimators(estimator)
@@ -100,19 +106,31 @@ def exploitability(
         folder.check_available(resume=False)
     if networks.policy_network:
         settings.setdefault("policy_class", "network")
-    shards, (loaded,), config, notes = _prepare(logs, [profile], make_config(ExploitConfig, settings))
+    shards, (loaded,), config, notes = prepare(logs, [profile], make_config(ExploitConfig, settings))
     sample = sample_of(join_logs(list(shards)), config)
-    parts = as_components(components, sample.logs.schema)
-    loaded.on(sample.states[:_PROBED_STATES])  # a profile that does not fit the logs is refused before any training
-    with networks.torch_settings(config), seeded(config.seed, 6):
+    parts, audited = as_components(components, shards, config), isinstance(loaded, LoggedProfile)
+    labels = [sample.logs.label(name) for name in ([by] if isinstance(by, str) else by)]
+    if not audited:
+        if labels:
+            raise InputError("--by audits the logged players, so it goes with --profile logged.")
+        loaded.on(sample.states[:_PROBED_STATES])  # a profile that does not fit the logs is refused before any training
+    with showing(progress), networks.torch_settings(config), seeded(config.seed, 6):
         nuisances = fit_nuisances(sample, config, networks)
-        policies = loaded.on(nuisances.sample.states)
-        search = ExploitabilityEstimator(nuisances, policies, config, networks.policy_network, parts)
+        if labels and nuisances.dynamics is None:
+            raise InputError(
+                "--by needs a model of the game, and these states are too many-sided. Pass --nuisances model."
+            )
+        search = ExploitabilityEstimator(nuisances, loaded, config, networks.policy_network, parts)
         found = {name: search.estimate(name) for name in names}
         for folder, response in zip(folders, found[names[-1]].responses() if folders else (), strict=True):
             with folder.opened({"config": vars(config)}, resume=False):
                 folder.save_profile(store_profile(response), all_fingerprints(shards))
-    return Results(found, (*notes, *nuisances.notes), (*nuisances.remarks(), *_on_origin(loaded)))
+        results = Results(found, (*notes, *nuisances.notes), (*nuisances.remarks(), *_on_origin(loaded)))
+        if not audited or nuisances.dynamics is None:
+            return results
+        announce("finding where most is lost")
+        audit = Audit(nuisances, nuisances.dynamics)
+        return replace(results, situations=tuple(audit.situations()), by={own.name: audit.by(own) for own in labels})
 
 
 def _on_origin(profile: Profile) -> list[str]:
@@ -131,7 +149,7 @@ def _estimators(given: str | Sequence[str], *more: str) -> list[Any]:
     return names
 
 
-def _prepare(source: Any, given: list[Any], config: Config) -> tuple[Shards, list[Profile], Config, list[str]]:
+def prepare(source: Any, given: list[Any], config: Config) -> tuple[Shards, list[Profile], Config, list[str]]:
     shards, notes = as_shards(source), []
     profiles = [as_profile(each, shards.schema) for each in given]
     trained = [episodes for profile in profiles for episodes in profile.training_sets()]

@@ -7,12 +7,15 @@ from typing import Any
 
 import polars as pl
 
-from torchtzmg.data.reading import infer_schema
+from torchtzmg.config import FitConfig
+from torchtzmg.data.logs import Logs
+from torchtzmg.data.reading import infer_schema, load_logs
 from torchtzmg.data.schema import Schema
+from torchtzmg.data.shards import Shards
 from torchtzmg.data.sources import open_sheet
 from torchtzmg.errors import InputError
 from torchtzmg.policies.profile_tables import load_profile_table, traced
-from torchtzmg.policies.profiles import BlendedProfile, CallableProfile, Profile, UniformProfile
+from torchtzmg.policies.profiles import BlendedProfile, CallableProfile, LoggedProfile, Profile, UniformProfile
 
 Factory = Callable[..., Any]  # networks.building.Factory, without importing torch
 
@@ -43,13 +46,15 @@ def load_profile(
 def as_profile(
     given: Any, schema: Schema, game: Any = None, gamma: float | None = None, horizon: int | None = None
 ) -> Profile:
-    """A profile, a run, a path, a frame, "uniform", "equilibrium" (given a game), or one or two functions."""
+    """A profile, a run, a path, a frame, "uniform", "logged", "equilibrium" (given a game), or functions."""
     if isinstance(given, Profile):
         return given
     if isinstance(getattr(given, "profile", None), Profile):
         return given.profile
     if isinstance(given, str) and given == "uniform":
         return UniformProfile(schema)
+    if isinstance(given, str) and given == "logged":
+        return LoggedProfile(schema)
     if isinstance(given, str) and given == "equilibrium":
         if game is None:
             raise InputError("The profile 'equilibrium' needs a named game: logs alone do not give it.")
@@ -61,12 +66,21 @@ def as_profile(
     return load_profile(given)
 
 
-def as_components(given: Any, schema: Schema, game: Any = None) -> list[list[Profile]]:
+def spelt_out(profile: Profile, logs: Logs, config: FitConfig) -> Profile:
+    """For uses that fit no behaviour of their own: "logged" as the logged players' clone."""
+    if not isinstance(profile, LoggedProfile):
+        return profile
+    from torchtzmg.trainers.baselines import cloned
+
+    return cloned(logs, config)
+
+
+def as_components(given: Any, shards: Shards, config: FitConfig, game: Any = None) -> list[list[Profile]]:
     """One list of profiles for both players, or a list for each."""
     if not len(given):
         return []
     per_player = given if all(isinstance(own, list) for own in given) and len(given) == 2 else [given, given]
-    return [[as_profile(part, schema, game) for part in own] for own in per_player]
+    return [[spelt_out(as_profile(part, shards.schema, game), shards[0], config) for part in own] for own in per_player]
 
 
 def discounting(
@@ -104,5 +118,8 @@ def predict(profile: Any, states: Any) -> pl.DataFrame:
             raise InputError("'uniform' takes its actions from the table, which has no action_1 column.")
         with sheet.locating():
             profile = UniformProfile(infer_schema(sheet, (), ()))
+    if isinstance(profile, str) and profile == "logged":  # the table must then be logs
+        logs = load_logs(states := open_sheet(states))
+        profile = spelt_out(LoggedProfile(logs.schema), logs, FitConfig(gamma=0))
     loaded = profile if isinstance(profile, Profile) else getattr(profile, "profile", None) or load_profile(profile)
     return traced(loaded.table(loaded.read(states)), loaded)

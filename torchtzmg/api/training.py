@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from torchtzmg import __version__, workers
 from torchtzmg.api.evaluation import evaluate, exploitability, one_step_discount
-from torchtzmg.api.profiles import as_components, discounting
+from torchtzmg.api.profiles import as_components, as_profile, discounting
 from torchtzmg.config import FitConfig, TrainConfig, make_config, shared_settings
 from torchtzmg.data.logs import Logs
 from torchtzmg.data.provenance import all_fingerprints, digest, joined_fingerprints
@@ -19,14 +20,17 @@ from torchtzmg.envs.scoring import exact_score
 from torchtzmg.envs.soccer import Soccer
 from torchtzmg.errors import InputError
 from torchtzmg.estimators.results import Results
+from torchtzmg.networks.building import seeded
 from torchtzmg.nuisances.factories import Networks
 from torchtzmg.policies.profiles import Profile
+from torchtzmg.progress import announce, showing
 from torchtzmg.tracking.board import Board
 from torchtzmg.tracking.loop import Callback, Round, run_rounds
 from torchtzmg.tracking.run_folder import RunFolder, unused_folder
 from torchtzmg.tracking.stored_profiles import finished_profile, store_profile
 from torchtzmg.trainers.base import Metrics, Trainer
 from torchtzmg.trainers.choice import build_trainer
+from torchtzmg.trainers.minimax import Given
 
 
 @dataclass(frozen=True, repr=False)
@@ -37,6 +41,7 @@ class Run:
     final: Metrics  # worked out once, at the end
     held_out: dict[str, Results[Any]]  # "value" and "exploitability", with `holdout`
     warnings: list[str]
+    learned: dict[str, Any]  # strategies at the commonest states, maps, and the trade-off against an opponent
 
     def __repr__(self) -> str:
         return "\n".join([f"Run({str(self.path)!r}, {len(self.history)} rounds)", *self.warnings])
@@ -50,6 +55,8 @@ def train(
     resume: bool = False,
     game: str | Game | None = None,
     components: Sequence[Any] = (),
+    against: Any = None,
+    start_from: Any = None,
     callbacks: Sequence[Callback] = (),
     progress: bool = True,
     detection: Callable[..., Any] | None = None,
@@ -62,6 +69,8 @@ def train(
         resume: carry on with the run in `out`.
         game: adds exact scores to TensorBoard, and supplies the discount. It has no effect on learning.
         components: the profiles to mix, for the policy classes "mixture" and "state-mixture".
+        against: a known opponent's profile. The setting `trust` says how far to count on it.
+        start_from: a run or profile to begin with, in place of the logged players' clone.
         callbacks: each is called with a `Round` after every round.
         detection: the bi-level method's D, a function of a tensor of ratios. Default: (x - 1) ** 2 / 2.
         settings: fields of `TrainConfig`, and the factories `model_network`, `q_network`, `ratio_network`,
@@ -77,11 +86,19 @@ def train(
     config = workers.from_first(
         _with_discount(config, folder if resume else None, rules, shards) if workers.rank() == 0 else None
     )
-    parts = as_components(components, shards.schema, rules)
+    parts = as_components(components, shards, config, rules)
+    given = Given(
+        *(
+            None if own is None else as_profile(own, shards.schema, rules, config.gamma, config.horizon)
+            for own in (against, start_from)
+        )
+    )
+    for profile in filter(None, vars(given).values()):
+        shards = shards.mapped(partial(Logs.with_actions, more=profile.schema.actions))
     kept, held_out = shards.split(config.holdout, config.seed) if config.holdout else (shards, None)
     if workers.rank():
         with networks.torch_settings(config):
-            trainer = None if workers.from_first() else build_trainer(kept, config, networks, parts, detection)
+            trainer = None if workers.from_first() else build_trainer(kept, config, networks, parts, detection, given)
             return _assist(trainer, networks)
     code = {
         role: f and getattr(f, "__name__", type(f).__name__)
@@ -90,22 +107,32 @@ def train(
     record = {
         "torchtzmg": __version__,
         "config": vars(config),
-        "code": code | {"components": [len(own) for own in parts]},
+        "code": code
+        | {"components": [len(own) for own in parts]}
+        | {role: _name_of(own) for role, own in (("against", against), ("start_from", start_from))},
         "logs": [digest(shard) for shard in shards],
         "game": game if isinstance(game, str) else None,
     }
     if workers.from_first(resume and folder.finished_in_older_format):
         with folder.opened(record, resume):
             return _shared(_stored_run(folder, networks))
-    with folder.opened(record, resume), Board(folder.path) as board, networks.torch_settings(config):
-        trainer = build_trainer(kept, config, networks, parts, detection)
+    with folder.opened(record, resume), Board(folder.path) as board, networks.torch_settings(config), showing(progress):
+        trainer = build_trainer(kept, config, networks, parts, detection, given)
         watchers = [_exact_scores(rules, trainer.profile, config)] if rules and rules.finite else []
         history = run_rounds(trainer, folder, board, [*watchers, *callbacks], progress)
+        announce("checking the result against the logged play")
         profile = trainer.finished_profile()
-        profile.trained_on = joined_fingerprints([all_fingerprints(kept), *profile.training_sets()])
+        profile.trained_on = joined_fingerprints(
+            [
+                all_fingerprints(kept),
+                *profile.training_sets(),
+                *(given.start_from.training_sets() if given.start_from else ()),
+            ]
+        )
         profile.answers = {}
         folder.save_profile(store_profile(profile, trainer.sample.states), profile.trained_on)
-        run = Run(folder.path, profile, history, trainer.conclude(), {}, list(trainer.warnings))
+        with seeded(config.seed, 104):
+            run = Run(folder.path, profile, history, trainer.conclude(), {}, list(trainer.warnings), trainer.lessons())
         if rules and rules.finite and profile is trainer.profile:
             run.final.update(_exact_metrics(rules, profile, config))
         if held_out is not None:
@@ -113,6 +140,11 @@ def train(
                 _add_held_out(run, held_out.blocks()[0], config, networks)
         _write_results(run, folder, board, kept, rules)
     return _shared(run)
+
+
+def _name_of(profile: Any) -> str | None:
+    named = getattr(profile, "path", profile)
+    return None if profile is None else str(named) if isinstance(named, str | Path) else type(profile).__name__
 
 
 def _shared(run: Run) -> Run:
@@ -127,7 +159,7 @@ def _shared(run: Run) -> Run:
 def _stored_run(folder: RunFolder, networks: Networks) -> Run:
     results = folder.read_json("results.json") if (folder.path / "results.json").exists() else {}
     history, final, warnings = results.get("history", []), results.get("final", {}), results.get("warnings", [])
-    return Run(folder.path, folder.load_profile(networks.policy_network), history, final, {}, warnings)
+    return Run(folder.path, folder.load_profile(networks.policy_network), history, final, {}, warnings, {})
 
 
 def _with_discount(config: TrainConfig, resumed: RunFolder | None, game: Game | None, shards: Shards) -> TrainConfig:
@@ -162,7 +194,9 @@ def _exact_scores(game: Game, untrained: Profile, config: TrainConfig) -> Callba
 
 
 def _add_held_out(run: Run, held_out: Logs, config: TrainConfig, networks: Networks) -> None:
-    settings: dict[str, Any] = shared_settings(config, FitConfig) | vars(networks) | {"policy_network": None}
+    settings: dict[str, Any] = (
+        shared_settings(config, FitConfig) | vars(networks) | {"policy_network": None, "progress": False}
+    )
     try:
         if held_out.schema.controls:
             run.held_out["value"] = evaluate(held_out, run.profile, "bilevel", **shared_settings(config, FitConfig))
@@ -184,8 +218,13 @@ def _write_results(run: Run, folder: RunFolder, board: Board, shards: Shards, ga
     summary = inspect_logs(blocks[0])
     if len(blocks) > 1:
         summary["warnings"].append(f"The figures on the logs describe the first of {len(blocks)} blocks of shards.")
-    folder.write_json("results.json", results | {"logs": summary})
+    folder.write_json("results.json", results | {"learned": run.learned, "logs": summary})
     board.scalars({tag: value for tag, value in run.final.items() if tag not in run.history[-1]}, len(run.history))
+    if run.learned.get("maps") or run.learned.get("against"):
+        from torchtzmg.tracking.maps import learned_pictures
+
+        for tag, picture in learned_pictures(run.learned).items():
+            board.image(tag, picture, len(run.history))
     if isinstance(game, Soccer):
         from torchtzmg.tracking.pitch import pitch_figure
 

@@ -21,10 +21,13 @@ from torchtzmg.cli.options import (
     opened,
     opened_each,
     print_fields,
+    print_lines,
     tell,
     warn,
 )
+from torchtzmg.cli.reading_out import learned_lines, situation_lines, table_lines
 from torchtzmg.config import ESTIMATORS, EvaluateConfig, ExploitConfig, TrainConfig, shared_settings
+from torchtzmg.errors import InputError
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +52,10 @@ class Train(TakesNetworks, TrainConfig, StreamsLogs):
     """Show exact scores in TensorBoard. It has no effect on learning."""
     component: Repeated = ()
     """A profile to mix, for the mixture classes. Repeat for each."""
+    against: str | None = None
+    """A known opponent's profile, to plan against. It goes with --trust."""
+    start_from: str | None = None
+    """A run or profile to begin with, in place of the logged players' clone."""
     detection: str | None = None
     """Bi-level only: module:function for the detection function D."""
 
@@ -60,6 +67,8 @@ class Train(TakesNetworks, TrainConfig, StreamsLogs):
             resume=self.resume,
             game=self.game,
             components=self.component,
+            against=self.against,
+            start_from=self.start_from and opened(self.start_from, self.policy_network),
             detection=imported(self.detection),
             policy_network=imported(self.policy_network),
             **self.nuisance_factories(),
@@ -67,6 +76,8 @@ class Train(TakesNetworks, TrainConfig, StreamsLogs):
         )
         if workers.rank() == 0:
             print_fields({"run": str(run.path), **run.final}, as_json=False)
+            print_lines(learned_lines(run.learned))
+            tell("note", run.learned.get("remarks", ()))
             warn(run.warnings)
 
 
@@ -75,7 +86,7 @@ class Evaluate(PrintsJson, TakesNetworks, EvaluateConfig, StreamsLogs):
     """Estimate a profile's value."""
 
     profile: Repeated = ()
-    """A run folder, a profile table, or uniform. Repeat to compare profiles, with paired intervals."""
+    """A run folder, a profile table, uniform or logged. Repeat to compare profiles, with paired intervals."""
     estimator: Repeated = ()
     """is, mis, dm, dr, drl or bilevel. Repeat for several. Default: the first five."""
 
@@ -92,7 +103,7 @@ class Exploit(PrintsJson, TakesNetworks, ExploitConfig, ReadsLogs):
     """Estimate a profile's exploitability."""
 
     profile: str
-    """A run folder, a profile table, or uniform."""
+    """A run folder, a profile table, uniform or logged."""
     estimator: Repeated = ()
     """is, mis, dm, dr, drl or all. Default: drl."""
     component: Repeated = ()
@@ -101,6 +112,8 @@ class Exploit(PrintsJson, TakesNetworks, ExploitConfig, ReadsLogs):
     """module:function that builds your own network for the best responses."""
     out: str | None = None
     """Save the best responses in this folder, as profiles."""
+    by: Repeated = ()
+    """With --profile logged: a column that names players or teams, to audit each. Repeat for several."""
 
     def run(self) -> None:
         logs, profile = self.load(), opened(self.profile, self.policy_network)
@@ -108,7 +121,7 @@ class Exploit(PrintsJson, TakesNetworks, ExploitConfig, ReadsLogs):
         if self.response_network:
             settings |= {"policy_network": imported(self.response_network), "policy_class": "network"}
         found = tz.exploitability(
-            logs, profile, self.estimator or "drl", components=self.component, out=self.out, **settings
+            logs, profile, self.estimator or "drl", components=self.component, out=self.out, by=self.by, **settings
         )
         _print_results({"": found}, self.json)
 
@@ -116,11 +129,63 @@ class Exploit(PrintsJson, TakesNetworks, ExploitConfig, ReadsLogs):
 def _print_results(named: dict[str, Any], as_json: bool) -> None:
     only = next(iter(named.values())) if len(named) == 1 else None
     if as_json:
-        print(json.dumps(only.to_json() if only else {name: results.to_json() for name, results in named.items()}))
+        found = only.to_json() if only else {name: results.to_json() for name, results in named.items()}
+        found |= {"situations": only.situations} if only and only.situations else {}
+        print(
+            json.dumps(
+                found | ({"by": {name: own.to_dicts() for name, own in only.by.items()}} if only and only.by else {})
+            )
+        )
     else:
         print(only.table() if only else "\n\n".join(f"{name}\n{results.table()}" for name, results in named.items()))
+        print_lines(situation_lines(only.situations) if only else ())
+        for frame in only.by.values() if only else ():
+            print_lines(table_lines(frame))
     tell("note", dict.fromkeys(remark for results in named.values() for remark in results.remarks))
     warn(dict.fromkeys(warning for results in named.values() for warning in results.warnings()))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Explain(TakesNetworks, EvaluateConfig, ReadsLogs):
+    """Write the value of each state and action under a profile, and rate those who made the decisions."""
+
+    profile: str = "logged"
+    """A run folder, a profile table, uniform or logged."""
+    states: str | None = None
+    """A table of states. Default: the logs' own."""
+    out: str | None = None
+    """The table of values to write: CSV or Parquet."""
+    by: Repeated = ()
+    """A column that names players or teams, to rate each. Repeat for several."""
+    seat: int = 1
+    """Where both players move at once, which of them --by names."""
+    ratings: str | None = None
+    """The table of all the ratings to write."""
+    overwrite: bool = False
+    """Replace those tables if they exist."""
+
+    def run(self) -> None:
+        from torchtzmg.api.explaining import explained
+        from torchtzmg.data.sources import open_sheet
+        from torchtzmg.data.writing import check_table_path, write_frame
+
+        if not (self.out or self.by) or (self.ratings and (not self.by or self.ratings == self.out)):
+            raise InputError(
+                "Give --out for the values, or --by for ratings. --ratings needs --by, and a file of its own."
+            )
+        for path in filter(None, (self.out, self.ratings)):
+            check_table_path(Path(path).expanduser(), self.overwrite)
+        states = self.states and open_sheet(self.states).mapped_where_found(column_mapping(self.column))
+        settings = shared_settings(self, EvaluateConfig) | self.nuisance_factories()
+        found = explained(self.load(), opened(self.profile, self.policy_network), states, self.by, self.seat, settings)
+        for table, name in ((found.table, self.out), (found.ratings, self.ratings)):
+            if name and table is not None:
+                write_frame(table, name, self.overwrite)
+                print_lines([f"{name}: {table.height:,} rows"])
+        for frame in () if found.ratings is None else found.ratings.partition_by("by"):
+            print_lines(table_lines(frame))
+        tell("note", found.remarks)
+        warn(found.warnings)
 
 
 @dataclass(frozen=True, kw_only=True)

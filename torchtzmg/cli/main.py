@@ -8,25 +8,34 @@ from typing import Any
 import tyro
 
 from torchtzmg.cli.game_commands import Collect, Demo, Score, Tournament
-from torchtzmg.cli.log_commands import Evaluate, Exploit, Inspect, Predict, Report, Train
+from torchtzmg.cli.import_commands import IMPORTERS
+from torchtzmg.cli.log_commands import Evaluate, Explain, Exploit, Inspect, Predict, Report, Train
 from torchtzmg.cli.options import tell
 from torchtzmg.errors import InputError
 
+
+def _import() -> None:
+    """Turn records of real play into logs: import football, or import repeated."""
+    raise InputError(f"Say what to import: {' or '.join(IMPORTERS)}.")
+
+
 COMMANDS: dict[str, Any] = {
     command.__name__.lower(): command
-    for command in (Demo, Collect, Inspect, Train, Predict, Evaluate, Exploit, Score, Tournament, Report)
-}
+    for command in (Demo, Collect, Inspect, Train, Predict, Evaluate, Exploit, Explain, Score, Tournament, Report)
+} | {"import": _import}
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # users' labels may not fit the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    importing = arguments[:1] == ["import"] and len(arguments) > 1
     try:
         tyro.extras.subcommand_cli_from_dict(
-            COMMANDS,
-            prog="torchtzmg",
+            IMPORTERS if importing else COMMANDS,
+            prog="torchtzmg" + " import" * importing,
             description="Offline learning and evaluation in two-player zero-sum Markov games.",
-            args=arguments,
+            args=arguments[importing:],
             config=(tyro.conf.FlagCreatePairsOff,),
         ).run()
     except (InputError, OSError) as error:

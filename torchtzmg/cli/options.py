@@ -24,6 +24,11 @@ def tell(kind: str, messages: Iterable[str]) -> None:
         print(f"{kind}: {printable(message)}", file=sys.stderr)
 
 
+def print_lines(lines: Iterable[str]) -> None:
+    for line in lines:
+        print(printable(line))
+
+
 def warn(messages: Iterable[str]) -> None:
     tell("warning", messages)
 
@@ -68,7 +73,7 @@ def opened(profile: str, policy_network: str | None) -> Any:
     """The name as it is, unless loading it takes a factory."""
     from torchtzmg.api.profiles import load_profile
 
-    return load_profile(profile, imported(policy_network)) if policy_network else profile
+    return load_profile(profile, imported(policy_network)) if policy_network and profile != "logged" else profile
 
 
 def opened_each(profiles: Iterable[str], policy_network: str | None) -> dict[str, Any]:

@@ -50,12 +50,12 @@ def depends(
 ) -> bool:
     """Whether any labelling in `on` adds to the `given` factors. Rows of one block may be alike for other reasons."""
     left = residuals(values, given)
-    found = (_clustering(left, labels, block) for labels in on)
+    found = (clustering(left, labels, block) for labels in on)
     least = evidence.share * values.var()
     return bool(np.ptp(values)) and any(errors > evidence.errors and variance > least for errors, variance in found)
 
 
-def _clustering(left: np.ndarray, labels: np.ndarray, block: np.ndarray) -> tuple[float, float]:
+def clustering(left: np.ndarray, labels: np.ndarray, block: np.ndarray) -> tuple[float, float]:
     """How alike residuals with one label but from different blocks are: in standard errors, and as shared variance."""
     _, first, piece = np.unique(labels * (block.max() + 1) + block, return_index=True, return_inverse=True)
     sums, pairs = np.bincount(piece, left), (np.bincount(labels) - 1).clip(1)

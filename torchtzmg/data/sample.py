@@ -8,12 +8,14 @@ import numpy as np
 import polars as pl
 from scipy.linalg import solve_banded
 
-from torchtzmg.data.cells import cell_index, marginal
+from torchtzmg.data.cells import cell_index, has_choice, marginal
+from torchtzmg.data.dependence import comparable, nearest
 from torchtzmg.data.logs import Logs
 from torchtzmg.data.schema import Pair
-from torchtzmg.data.states import States
+from torchtzmg.data.states import States, join_states
 
 _MOSTLY, _OFTEN_NEW = 0.6, 0.1  # shares of rows
+_OTHER_CATEGORY = 1e3  # a distance
 _ROWS_PER_MOVE = 50  # at a state with so many, a move without any is being avoided
 
 
@@ -46,6 +48,7 @@ class Sample:
     centre: float = 0.0  # taken out of every reward
     game_length: float = 0.0  # if there is a centre
     masks_guessed: bool = False  # if so, a policy cannot count on being told which moves are legal
+    swapped: bool = False  # whether it is an image in which the players have changed places
     notes: tuple[str, ...] = ()
     doubts: tuple[str, ...] = ()  # reasons to trust no result
     reference: "Sample | None" = None  # for a shard: the first shard, whose scaling all of them share
@@ -58,7 +61,10 @@ class Sample:
     @property
     def offset(self) -> float:
         """What the centre adds to any profile's value."""
-        return float(self.centre * discounted_steps(self.gamma, self.game_length))
+        return float(self.offset_from(0))
+
+    def offset_from(self, step: Any) -> Any:
+        return self.centre * discounted_steps(self.gamma, self.game_length - step) if self.centre else 0.0
 
     @cached_property
     def weight(self) -> np.ndarray:
@@ -150,6 +156,25 @@ class Sample:
     def states_recur(self) -> bool:
         """Whether most rows do, so that tables say something."""
         return self.reference.states_recur if self.reference else bool(self.recurring.mean() > _MOSTLY)
+
+    def like_logged(self, states: States) -> States:
+        """Asked states with their mover. Without legal moves of their own, they get the likest logged state's."""
+        if self.states.mover is None:
+            return states
+        mover, masks = 1.0 * has_choice(states.legal[1]), tuple(mask.copy() for mask in states.legal)
+        for player in (0, 1):
+            asked, known = np.flatnonzero(mover == player), np.flatnonzero(self.states.mover == player)
+            if masks[player][asked].all() and len(asked) and not self.states.legal[player][known].all():
+                obs = np.vstack([states.obs[asked], self.states.obs[known]])
+                points = np.column_stack([comparable(obs), _OTHER_CATEGORY * obs[:, states.schema.categorical]])
+                likest = known[nearest(points[: len(asked)], points[len(asked) :])[:, 0]]
+                masks[player][asked] = self.states.legal[player][likest]
+        return replace(states, masks=(masks[0], masks[1]), mover=mover)
+
+    def including(self, more: States) -> "Sample":
+        """With further states, which have no rows."""
+        states, which = join_states(self.states, more).distinct()
+        return replace(self.merged(states, which, which), reference=self.reference)
 
     def merged(self, states: States, which: np.ndarray, point: np.ndarray) -> "Sample":
         """With each state replaced by one of `states`. `point` is equal for those that are truly alike."""

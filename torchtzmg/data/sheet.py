@@ -121,6 +121,10 @@ class Sheet:
             raise InputError(f"{self.source}: a column of arrays unpacks to the name of another column. Rename one.")
         return replace(named, frame=pl.DataFrame(parts))
 
+    def mapped_where_found(self, mapping: Mapping[str, str]) -> "Sheet":
+        """For a table that may have only some of the logs' columns, or ours."""
+        return self.renamed({ours: theirs for ours, theirs in mapping.items() if plain_name(theirs) in self})
+
     def holds_play(self, mapped: Collection[str]) -> bool:
         """As opposed to notes or a summary, which may name an episode or a reward but hardly three of our columns."""
         return count_known(self.frame.columns, mapped) >= 3

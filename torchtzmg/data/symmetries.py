@@ -80,7 +80,7 @@ class Symmetry:
         states = States(states.schema, obs, states.masks and (masks[seats][0], masks[seats][1]), states.step, mover)
         reward = -logs.reward - 2 * sample.centre if self.swaps else logs.reward
         logs = replace(logs, actions=actions[:, seats], reward=reward, legal=None, last_legal=None, labels=None)
-        return replace(sample, states=states, logs=logs)
+        return replace(sample, states=states, logs=logs, swapped=sample.swapped != self.swaps)
 
 
 def _position(name: Label, among: Sequence[Label]) -> int:

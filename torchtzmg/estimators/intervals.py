@@ -17,6 +17,25 @@ def half_width(scores: np.ndarray, extra_variance: float = 0.0) -> float:
     return float(stdtrit(len(scores) - 1, 0.975) * np.sqrt(standard_error(scores) ** 2 + extra_variance))
 
 
+def jackknife_error(by_fold: np.ndarray) -> np.ndarray:
+    """From fits that each left one fold out, along the first axis."""
+    return np.sqrt(len(by_fold) - 1) * by_fold.std(0)
+
+
+def clustered_means(
+    values: np.ndarray, key: np.ndarray, unit: np.ndarray, weight: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    """For each key: its rows, their mean, and the half-width of its interval by units. With one unit that is NaN."""
+    total = np.bincount(key, weight)
+    mean = np.bincount(key, weight * values) / total
+    _, first, piece = np.unique(key * (unit.max(initial=0) + 1) + unit, return_index=True, return_inverse=True)
+    squares, units = (
+        np.bincount(key[first], np.bincount(piece, weight * (values - mean[key])) ** 2),
+        np.bincount(key[first]),
+    )
+    return np.bincount(key), mean, stdtrit(units - 1, 0.975) * np.sqrt(squares * units / (units - 1).clip(1)) / total
+
+
 def lean(scores: np.ndarray) -> float:
     """How much further the interval must reach on the side of the scores' long tail: Edgeworth's first term.
 

@@ -5,9 +5,11 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any, Generic, TypeVar
 
 import numpy as np
+import polars as pl
 
 from torchtzmg.errors import InputError, suggest
 from torchtzmg.estimators.intervals import half_width, standard_error
+from torchtzmg.losses.confounding import erasing_odds
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +25,10 @@ class Estimate:
     scores: np.ndarray = field(default_factory=lambda: np.zeros(0), repr=False)  # per episode, group or block
     least_margin: float = field(default=0.0, repr=False)  # for events too rare to have shown up
     episodes: float = field(default=0.0, repr=False)  # how many the logs stand for
+    exposure: np.ndarray = field(default_factory=lambda: np.zeros(0), repr=False)  # per row, to unlogged causes
+    # For a gain, from logs without probabilities: how far such a cause must shift the odds of a move to erase it,
+    erased_at: float | None = None
+    interval_erased_at: float | None = None  # and to bring 0 into its interval
 
     def to_json(self) -> dict[str, Any]:
         return {item.name: getattr(self, item.name) for item in fields(self) if item.repr}
@@ -34,7 +40,26 @@ class Estimate:
 
     def details(self) -> list[str]:
         """Lines to print under this estimate's row."""
-        return []
+        if self.erased_at is None:
+            return []
+        return [
+            f"an unlogged cause that shifts the odds of a move by a factor of {self.erased_at:.3g} could erase this "
+            f"({self.interval_erased_at or 1:.3g} for the interval)"
+        ]
+
+    def with_sensitivity(self: "Item", exposure: float) -> "Item":
+        nearest = max(self.low, -self.high, 0.0)
+        if not exposure:
+            return self
+        return replace(
+            self,
+            erased_at=erasing_odds(abs(self.estimate), exposure),
+            interval_erased_at=erasing_odds(nearest, exposure),
+        )
+
+    def exposure_beside(self, other: "Estimate") -> float:
+        """What both profiles do alike is confounded alike."""
+        return float(np.abs(self.exposure - other.exposure).sum()) if len(self.exposure) == len(other.exposure) else 0.0
 
     def __sub__(self, other: "Estimate") -> "Estimate":
         """The difference on the same episodes, with a paired interval."""
@@ -62,7 +87,7 @@ class Estimate:
             tuple(dict.fromkeys(self.warnings + other.warnings)),
             scores,
             floor,
-        )
+        ).with_sensitivity(self.exposure_beside(other))
 
 
 Item = TypeVar("Item", bound=Estimate)
@@ -75,6 +100,9 @@ class Results(Mapping[str, Item], Generic[Item]):
     estimates: dict[str, Item]
     notes: tuple[str, ...] = ()
     remarks: tuple[str, ...] = ()  # what the results rest on; unlike notes, no faults
+    # From an audit of the logged players: where they lose most, and for each column asked for, who loses how much.
+    situations: tuple[dict[str, Any], ...] = ()
+    by: dict[str, pl.DataFrame] = field(default_factory=dict)
 
     def __getitem__(self, estimator: str) -> Item:
         if estimator not in self.estimates:
@@ -155,4 +183,7 @@ def pooled(parts: Sequence[Estimate]) -> Estimate:
         ),
         scores,
         floor,
+        exposure=np.concatenate(
+            [part.exposure * float(size / sizes.sum()) for part, size in zip(parts, sizes, strict=True)]
+        ),
     )

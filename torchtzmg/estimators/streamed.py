@@ -15,6 +15,7 @@ from torchtzmg.nuisances.choice import fit_nuisances
 from torchtzmg.nuisances.factories import Networks
 from torchtzmg.nuisances.streaming import carried_over, pieces
 from torchtzmg.policies.profiles import Profile
+from torchtzmg.progress import announce
 
 Estimates = list[dict[str, Estimate]]  # by profile, then by estimator
 
@@ -32,7 +33,8 @@ def streamed_values(
     """
 
     def estimates(nuisances: Nuisances, profile: Profile, final: bool) -> dict[str, Estimate]:
-        return estimate_values(nuisances.follow(profile.on(nuisances.sample.states), final), estimators, config)
+        announce("valuing a profile")
+        return estimate_values(nuisances.follow_profile(profile, final), estimators, config)
 
     parts, converged = pieces(shards), []
     found: dict[int, Estimates] = {0: []}

@@ -15,6 +15,7 @@ from torchtzmg.estimators.overlap import (
     weight_problems,
 )
 from torchtzmg.estimators.results import Estimate
+from torchtzmg.losses.confounding import exposure
 from torchtzmg.losses.score import CUMULATIVE, USES_Q, Scored, flow_balance, score, shrunk_estimate
 from torchtzmg.nuisances.bundle import Fitted
 
@@ -50,6 +51,8 @@ def estimate_value(
     size, problems = weight_problems(fitted, judge, judged_by in CUMULATIVE)
     problems += coverage_problems(found, estimator in USES_Q)
     problems += cut_off if estimator == "is" else _fitting_problems(fitted, judge, judged_by == "drl", bool(problems))
+    if len(fitted.logged) == 2:  # the logged players go where the logs are, whatever their fitted policies leak
+        problems = [problem for problem in problems if not problem.startswith("Poor overlap")]
     centres = [float(judge.scores.mean())]
     if estimator == "is" and not fitted.nuisances.behaviour.is_logged and not problems:
         centres.append(float(scored("dr").scores.mean()))  # IS has nothing to correct fitted probabilities; DR has
@@ -75,6 +78,9 @@ def estimate_value(
         judge.scores,
         floor,
         float(sample.logs.n_episodes if sample.logs.weight is None else sample.logs.weight.sum()),
+        (sample.weight * judge.weights * exposure(fitted) / sample.logs.n_episodes).astype(np.float32)[
+            : len(sample.state) * (judged_by == "drl")
+        ],
     )
 
 

@@ -1,7 +1,7 @@
 """A Markov game as tables, and dynamic programming on it. True rules and fitted models share this form."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -99,6 +99,10 @@ class Table:
         if self.views is None:
             return per_view
         return (self.views.averaging @ per_view.reshape(len(per_view), -1)).reshape(-1, *per_view.shape[1:])
+
+    def by_states_alone(self, most_gamma: float = 1.0) -> "Table":
+        """For policies that have a row per state. A lower discount keeps play that could circle for ever finite."""
+        return replace(self, views=None, gamma=min(self.gamma, most_gamma))
 
     def played(self, policies: Pair) -> np.ndarray:
         """The probability of each cell at its state."""

@@ -30,11 +30,19 @@ class Responder:
     profile: Pair
     player: int
     config: ExploitConfig
+    logged: bool = False  # whether the profile is the logged players' clone
+    held_out: bool = False  # whether each fold then faces the clone that was fitted without it
+
+    @property
+    def _opponent(self) -> np.ndarray:
+        return (self.nuisances.behaviour.by_fold if self.logged and self.held_out else self.profile)[1 - self.player]
 
     def against(self, response: np.ndarray, final: bool = False) -> Fitted:
         basis = self.policy_class.basis
         policy = response if basis is None else np.einsum("ksc,sca->ksa", response, basis[self.player])
-        return self.nuisances.follow(seated(policy, self.profile[1 - self.player], self.player), final)
+        return self.nuisances.follow(
+            seated(policy, self._opponent, self.player), final, (1 - self.player,) * self.logged
+        )
 
     def per_fold(self) -> np.ndarray:
         """Each fold's response to its own Q, so that the fold's episodes have no say in it."""
@@ -73,7 +81,7 @@ class Responder:
                 1
             ][None]
         for _ in range(_MOST_ITERATIONS * (1 if basis is None or not exact else 8)):
-            values = action_values(games(self.against(response)), self.profile[1 - self.player], self.player)
+            values = action_values(games(self.against(response)), self._opponent, self.player)
             values = values if basis is None else np.einsum("ksa,sca->ksc", values, basis[self.player])
             values = np.where(legal, values, -np.inf)
             best = values >= values.max(-1, keepdims=True) - 1e-12 * self.nuisances.sample.scale

@@ -116,6 +116,7 @@ def score(fitted: Fitted, estimator: Estimator, self_normalise: bool = False, cl
         normalised = _normalised_by_step if estimator in CUMULATIVE else _normalised_overall
         weights, terms, moved = normalised(sample, ratio, weights, residuals)
         at_start = at_start + moved
+    terms = terms + fitted.policy_terms if estimator == "drl" else terms
     return Scored(unit_scores(sample, at_start, terms), weights, ratio, float(np.mean(ratio >= clip)))
 
 

@@ -14,6 +14,7 @@ from torchtzmg.config import Estimator
 from torchtzmg.data.sample import Sample, sum_to_go
 from torchtzmg.data.schema import Pair
 from torchtzmg.exact.tables import Table, Views, state_values
+from torchtzmg.losses.confounding import bias_per_exposure, exposure
 from torchtzmg.losses.score import CUMULATIVE, USES_Q, cumulative_ratio, shrinkage
 from torchtzmg.nuisances.bundle import Fitted, Nuisances, bellman_residuals
 from torchtzmg.nuisances.dynamics import Counts
@@ -25,6 +26,7 @@ _CLEAR_SIGNAL = 0.3  # the ratio of spread to signal at which the spread is take
 _EXTRA_SHRINKAGE = 4.0  # a max-min seeks out the noisiest cells, which an average noise level understates
 _PESSIMISM, _SLIGHT = 2.5, 0.2  # in standard deviations over the folds; a spread, relative to the largest value
 _LEAST_DEFERENCE, _DEFERENCE_SLOPE = 0.35, 1.3  # to uniform play; per share of its entropy that the players lack
+_CONFOUNDED, _POOLED_ROWS = 2.0, 3.0  # two moves may each be off; rows of the mean exposure at every state
 _ROUGH = 1e-4  # a tolerance
 _SHARED_SPREAD, _LEAST_CAUTION = 0.3, 0.35
 
@@ -120,6 +122,18 @@ def kl_weights(fitted: Fitted) -> np.ndarray:
     # spots, so the nearer the spread is to the signal, the more it understates the error.
     noise_to_signal = spread.mean() / (_CLEAR_SIGNAL * signal.mean() + 1e-12 * sample.scale)
     return (spread + _SHARED_SPREAD * spread.mean()) * max(_LEAST_CAUTION, _deference(fitted) * noise_to_signal**2)
+
+
+def confounding_weights(fitted: Fitted, odds: float) -> np.ndarray:
+    """What to add to the KL weights, so that play strays little on differences which such odds would explain."""
+    sample, by_row = fitted.sample, exposure(fitted) * fitted.sample.evidence
+    total, rows = (np.bincount(sample.state, own, len(sample.states)) for own in (by_row, sample.evidence))
+    return (
+        _CONFOUNDED
+        * bias_per_exposure(odds)
+        * (total + _POOLED_ROWS * total.sum() / rows.sum())
+        / (rows + _POOLED_ROWS)
+    )
 
 
 def _deference(fitted: Fitted) -> float:

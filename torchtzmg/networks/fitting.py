@@ -16,6 +16,7 @@ from torchtzmg.networks.building import is_matrix, pick_device
 
 _HELD_OUT_BATCH = 2048
 _WARM_UP_STEPS, _REDRAW_STEPS = 30, 100
+_DRAWS_AT_ONCE = 400_000  # for each member
 _MOMENTA = (0.9, 0.99)  # fits are short, so the second moment must adapt sooner than Adam's default lets it
 
 Loss = Callable[[Tensor], Tensor]  # from row indices [members, batch] to their mean loss
@@ -72,18 +73,18 @@ class Fitter:
         held_out: np.ndarray | None = None,
         checks: int = 12,
         redraw: Callable[[], np.ndarray] | None = None,
+        batches: int = 1,
     ) -> None:
         """Take gradient steps on rows drawn by `weights`. With `held_out` weights, keep the best state on those.
 
         `pace` multiplies the rate. With `anneal` the rate also warms up, and falls to 0 over the second half.
-        `redraw` gives new weights now and then.
+        `redraw` gives new weights now and then, and each step takes so many `batches`.
         """
         if not weights.any():
             return
-        batches = self._batches(weights, steps, redraw)
         trial = None if held_out is None else self._draw(held_out, _HELD_OUT_BATCH)
         best_loss, best_state, misses = np.inf, None, 0
-        for step, rows in enumerate(batches):
+        for step, rows in enumerate(self._batches(weights, steps, batches * self._batch, redraw)):
             value = loss(rows)
             schedule = min(1, (step + 1) / _WARM_UP_STEPS, 2 * (1 - step / steps)) if anneal else 1
             self._descend(value, self._rate * pace * schedule)
@@ -102,13 +103,14 @@ class Fitter:
         if best_state is not None:
             self.network.load_state_dict(best_state)
 
-    def _batches(self, weights: np.ndarray, steps: int, redraw: Callable[[], np.ndarray] | None) -> Iterator[Tensor]:
-        for done in range(0, steps, stretch := _REDRAW_STEPS if redraw else steps):
+    def _batches(
+        self, weights: np.ndarray, steps: int, size: int, redraw: Callable[[], np.ndarray] | None
+    ) -> Iterator[Tensor]:
+        stretch = _REDRAW_STEPS if redraw else 1 + _DRAWS_AT_ONCE // size
+        for done in range(0, steps, stretch):
             weights, count = redraw() if redraw and done else weights, min(stretch, steps - done)
             self.network.train()
-            yield from (
-                self._draw(weights, count * self._batch).view(len(weights), count, -1).transpose(0, 1).contiguous()
-            )
+            yield from self._draw(weights, count * size).view(len(weights), count, -1).transpose(0, 1).contiguous()
 
     def _descend(self, loss: Tensor, rate: float) -> None:
         for group in self._optimiser.param_groups:

@@ -74,6 +74,14 @@ class Anchors:
     def __add__(self, more: States) -> "Anchors":
         return replace(self, states=join_states(self.states, more))
 
+    def reaching(self, logged: States, asked: States) -> "Anchors":
+        """With the asked states too, where every logged point is an anchor and so a near one is no guide."""
+        if not self.coordinates.discrete.all() or self.nearest(logged)[0].any():
+            return self
+        new = asked[self.nearest(asked)[0] > 0]
+        first = np.unique(row_keys(self.coordinates.of(new.rows)) + new.mask_keys, return_index=True)[1]
+        return self + new[first[:_MOST_LONE]]
+
     def nearest(self, states: States) -> tuple[np.ndarray, np.ndarray]:
         """The distance to each state's anchor, and that anchor. It has the same legal moves, if any has."""
         patterns = np.unique(self.states.mask_keys)

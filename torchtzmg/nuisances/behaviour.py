@@ -40,7 +40,7 @@ class Behaviour:
         """`earlier` is the behaviour of another shard, whose judgement of the probabilities and network are kept."""
         self._sample, self._config, self._factory, self._earlier = sample, config, factory, earlier
         self._encoder, logs = encoder, sample.logs
-        self.notes: list[str] = []
+        self.notes, self._prior_rows = list[str](), 0.0
         self._distrusted: set[int] = earlier._distrusted if earlier else self._judge_probabilities()
         self.logged = [None if player in self._distrusted else probs for player, probs in enumerate(logs.probs)]
         if logs.schema.players == 1:
@@ -99,6 +99,32 @@ class Behaviour:
         first, second = (self._clone(player) for player in (0, 1))
         return first, second
 
+    def is_known(self, player: int) -> bool:
+        """Whether the clone holds the player's logged probabilities, and so has no error."""
+        return self.logged[player] is not None and (
+            self._sample.states_recur or self._sample.logs.schema.players <= player
+        )
+
+    @cached_property
+    def by_fold(self) -> Pair:
+        """Each player's policy, `[folds, S, A]`, as fitted without each fold."""
+        shape = (self._sample.n_folds, len(self._sample.states), -1)
+        first, second = (
+            np.tile(self.clone[p], (shape[0], 1)).reshape(shape)
+            if self.is_known(p)
+            else self._sample.by_action(self._joint, p)
+            for p in (0, 1)
+        )
+        return first / first.sum(-1, keepdims=True), second / second.sum(-1, keepdims=True)
+
+    def drawn(self, player: int, rng: np.random.Generator) -> np.ndarray:
+        """A policy that the player may really have had, given the counts at each state."""
+        clone = self.clone[player]
+        if self.is_known(player) or not self._sample.states_recur:
+            return self.by_fold[player][rng.integers(self._sample.n_folds)]
+        drawn = rng.gamma(clone * (self._sample.state_counts[:, None] + self._prior_rows)) + 1e-9 * clone
+        return drawn / drawn.sum(1, keepdims=True)
+
     def _clone(self, player: int) -> np.ndarray:
         sample, logged = self._sample, self.logged[player]
         fitted = sample.by_action(self._joint.mean(0), player)
@@ -133,6 +159,7 @@ class Behaviour:
         seen, guessed = sample.at_rows(counts, sample.cell), sample.at_rows(prior, sample.cell)
         visited = sample.at_rows(visits, sample.state)
         weight = max(_PRIOR_ROWS, key=lambda w: sample.weight @ np.log((seen + w * guessed) / (visited + w)))
+        self._prior_rows = float(weight)
         return (counts + weight * prior) / (visits + weight)
 
     def _network_prior(self) -> np.ndarray:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from torchtzmg.data.cells import expected
 from torchtzmg.data.sample import Sample
 from torchtzmg.data.schema import Pair
 from torchtzmg.exact.tables import state_values
@@ -15,6 +16,9 @@ from torchtzmg.nuisances.dynamics import Dynamics
 from torchtzmg.nuisances.model import Model
 from torchtzmg.nuisances.q_functions import Nuisance
 from torchtzmg.nuisances.ratios import ModelRatio
+from torchtzmg.policies.profiles import LoggedProfile, Profile
+
+_BEYOND = 0.25  # of the logged range, or of the furthest that a logged state is from its anchor
 
 
 @dataclass
@@ -41,7 +45,7 @@ class Nuisances:
         """What a result rests on, that is no fault."""
         sample, players = self.sample, range(self.sample.logs.schema.players)
         fitted = " and ".join(f"prob_{p + 1}" for p in players if self.behaviour.logged[p] is None)
-        found = [f"The logging probabilities ({fitted}) were fitted, assuming that nothing unlogged drove play."]
+        found = [f"Probabilities ({fitted}) were fitted, assuming no confounding: that nothing unlogged drove play."]
         in_blocks = "The games are few and long, so errors go by blocks of steps, and values start where the logs do."
         return found * bool(fitted) + [in_blocks] * bool(sample.block.max() >= sample.logs.n_episodes)
 
@@ -50,10 +54,30 @@ class Nuisances:
         views = self.dynamics and self.dynamics.pooled.views
         return visits @ views.averaging if views else visits
 
-    def follow(self, policies: Pair, final: bool = False) -> "Fitted":
-        """Policies are `[S, A]`, or `[folds, S, A]` to give each fold its own."""
+    def follow(self, policies: Pair, final: bool = False, logged: tuple[int, ...] = ()) -> "Fitted":
+        """Policies are `[S, A]`, or `[folds, S, A]` to give each fold its own. `logged` players' are clones."""
         first, second = (policy.reshape(-1, *policy.shape[-2:]) for policy in policies)
-        return Fitted(self, (first, second), final)
+        return Fitted(self, (first, second), final, logged)
+
+    def policies_of(self, profile: Profile) -> Pair:
+        return self.behaviour.clone if isinstance(profile, LoggedProfile) else profile.on(self.sample.states)
+
+    def follow_profile(self, profile: Profile, final: bool) -> "Fitted":
+        if isinstance(profile, LoggedProfile):
+            return self.follow(self.behaviour.by_fold, final, logged=(0, 1))
+        return self.follow(profile.on(self.sample.states), final)
+
+    @cached_property
+    def represented(self) -> np.ndarray:
+        """The states that are logged, or about as near to an anchor as a logged one is, and within the logged range."""
+        states, logged = self.sample.states, np.zeros(len(self.sample.states), dtype=bool)
+        logged[self.sample.state] = True
+        if self.source == "tabular":
+            return logged
+        low, high = states.rows[logged].min(0), states.rows[logged].max(0)
+        inside = (np.abs(states.rows - (low + high) / 2) <= (0.5 + _BEYOND) * (high - low)).all(1)
+        distance = self.model.anchors.nearest(states)[0] if self.model else np.zeros(len(states))
+        return logged | (inside & (distance <= (1 + _BEYOND) * distance[logged].max()))
 
     def state_dict(self) -> dict[str, Any]:
         return {"q": self.q.state_dict(), "ratio": self.ratio.state_dict()}
@@ -70,6 +94,11 @@ class Fitted:
     nuisances: Nuisances
     policies: Pair
     final: bool
+    logged: tuple[int, ...] = ()
+
+    @cached_property
+    def mean_policies(self) -> Pair:
+        return self.policies[0].mean(0), self.policies[1].mean(0)
 
     @property
     def sample(self) -> Sample:
@@ -98,11 +127,32 @@ class Fitted:
 
     @cached_property
     def marginal_ratio(self) -> np.ndarray:
-        return self.sample.usable * self.nuisances.ratio.follow(self.policies, self.final)
+        return self._ratios[0]
+
+    @cached_property
+    def _ratios(self) -> Pair:
+        """Of each row's cell, and of its state."""
+        by_cell = self.nuisances.ratio.follow(self.policies, self.final)
+        return self.sample.usable * by_cell, self.nuisances.ratio.of_states
 
     @cached_property
     def step_ratio(self) -> np.ndarray:
+        if len(self.logged) == 2:
+            return np.ones(len(self.sample.state))
         return self.sample.taken(self.policies) / self.nuisances.behaviour.taken
+
+    @cached_property
+    def policy_terms(self) -> np.ndarray:
+        """Per row: what the logged players' own action was worth beyond their fitted policy, times the state's ratio.
+
+        Adding these corrects a score for that policy's error, and puts the error into its spread.
+        """
+        sample, terms = self.sample, np.zeros(len(self.sample.state))
+        for player in (own for own in self.logged if not self.nuisances.behaviour.is_known(own)):
+            worth = expected(self.q, self.policies[1 - player], player)
+            taken = sample.at_rows(worth, sample.state * worth.shape[-1] + sample.logs.actions[:, player])
+            terms += taken - sample.at_rows(self.values, sample.state)
+        return sample.usable * terms * self._ratios[1] if terms.any() else terms
 
     @cached_property
     def visits(self) -> np.ndarray:

@@ -9,7 +9,7 @@ from torchtzmg.data.dependence import codes
 from torchtzmg.data.limits import MOST_LONE_STATES
 from torchtzmg.data.sample import Sample
 from torchtzmg.data.shards import Shards
-from torchtzmg.data.states import row_keys
+from torchtzmg.data.states import States, row_keys
 from torchtzmg.data.symmetries import images_of, with_images
 from torchtzmg.errors import InputError
 from torchtzmg.networks.building import seeded
@@ -24,6 +24,7 @@ from torchtzmg.nuisances.model import Model, fit_dynamics
 from torchtzmg.nuisances.q_functions import ModelQ, NetworkQ, Nuisance
 from torchtzmg.nuisances.ratios import ModelRatio, NetworkRatio
 from torchtzmg.nuisances.representation import WIDTH_LIMIT, fits_coordinates, learn_encoder, lossless_encoder
+from torchtzmg.progress import announce
 
 _PLENTY = 30  # rows
 _MOST_BLUR = 0.3
@@ -39,6 +40,7 @@ def fit_nuisances(
     for_planning: bool = False,
     earlier: Nuisances | None = None,
     later: Shards | None = None,
+    also: States | None = None,
 ) -> Nuisances:
     """Fit whatever the settings ask for. Q and the ratio are fitted to a profile later, as they follow it.
 
@@ -47,6 +49,7 @@ def fit_nuisances(
             the model's anchors, with states added where a best response might go.
         earlier: another shard's, whose networks are kept.
         later: further shards, whose moves are counted too.
+        also: states that the nuisances' sample must hold, though they have no rows.
     """
     networks = networks or Networks()
     if sample.logs.controls is not None:
@@ -57,8 +60,12 @@ def fit_nuisances(
     source, encoder, model = (
         (earlier.source, earlier.encoder, earlier.model)
         if earlier
-        else _chosen(with_images(images), config, networks, for_planning, 1 + len(later or ()))
+        else _chosen(with_images(images), config, networks, for_planning, 1 + len(later or ()), also)
     )
+    for image in images[1:] if source == "tabular" else ():
+        images[0] = sample = sample.including(image.states)
+    if also is not None:
+        images[0] = sample = sample.including(also)
     dynamics, notes = (None, []) if source == "network" else fit_dynamics(images, model, config, later)
     if dynamics and model and for_planning:
         sample = dynamics.sample
@@ -86,7 +93,7 @@ def fit_nuisances(
 
 
 def _chosen(
-    sample: Sample, config: FitConfig, networks: Networks, for_planning: bool, pieces: int
+    sample: Sample, config: FitConfig, networks: Networks, for_planning: bool, pieces: int, also: States | None
 ) -> tuple[str, Encoder, Model | None]:
     """Where Q and the ratio come from, how networks see a state, and the model if that is the source."""
     source, insisted = config.nuisances, config.nuisances == "model" or networks.model_network is not None
@@ -98,6 +105,7 @@ def _chosen(
         networks.refuse_unused("nuisances='network'", *vars(networks).keys() - {"model_network"})
     if source == "tabular" or (source == "auto" and not insisted and _plentiful(sample)):
         return "tabular", lossless_encoder(sample), None
+    announce("finding the columns that matter")
     narrow = fits_coordinates(sample)
     encoder = learn_encoder(sample, config) if narrow else Encoder.fit(sample.states)
     if source == "network":
@@ -117,6 +125,7 @@ def _chosen(
     # A policy network generalises from anchors however sparse they are. An estimate needs them near every state.
     if not (for_planning or insisted or anchors.blur(sample) <= _MOST_BLUR):
         return "network", encoder, None
+    anchors = anchors if also is None else anchors.reaching(sample.states, also)
     model = Model.fit(sample, encoder, anchors, config, networks.model_network, imagine=for_planning)
     return "model", encoder, replace(model, abstentions=abstentions)
 

@@ -93,14 +93,16 @@ class Dynamics:
             self.sample.targets(values) - self.sample.at_rows(backups, self.sample.cell)
         ), backups
 
-    def standard_errors(self, values: np.ndarray) -> np.ndarray:
+    def standard_errors(self, values: np.ndarray, between_folds: bool = True) -> np.ndarray:
         """Of each cell's backup: the folds' jackknife plus, where states recur, the cell's held-out errors."""
         sample, (errors, backups) = self.sample, self.held_out_errors(values)
         squares, rows = errors**2, sample.cell_counts
         rare = sample.usable & (rows.ravel()[sample.cell] <= _RARE)
         guessing = squares[rare].mean() if rare.sum() >= _ENOUGH_RARE else np.ptp(sample.value_range) ** 2 / 4
         counted = (sample.by_cell(squares) + np.where(rows <= _RARE, guessing, squares.mean())) / (rows + 1) ** 2
-        variance = (sample.n_folds - 1) * backups.var(0) + counted * (sample.states_recur or not self.prior_rows)
+        variance = between_folds * (sample.n_folds - 1) * backups.var(0) + counted * (
+            sample.states_recur or not self.prior_rows
+        )
         return np.where(sample.blind_spots, np.ptp(sample.value_range), np.sqrt(variance))
 
 

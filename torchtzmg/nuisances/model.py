@@ -1,7 +1,7 @@
 """From the transition model's networks to games that can be solved: a table on the anchors, for each fold."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from operator import add
 
 import numpy as np
@@ -12,7 +12,7 @@ from torchtzmg.config import FitConfig
 from torchtzmg.data.preparing import sample_of
 from torchtzmg.data.sample import Sample
 from torchtzmg.data.shards import Shards
-from torchtzmg.data.states import find_keys, join_states, row_keys
+from torchtzmg.data.states import find_keys, row_keys
 from torchtzmg.data.symmetries import images_of
 from torchtzmg.exact.tables import Views
 from torchtzmg.networks.building import Factory, seeded
@@ -23,6 +23,7 @@ from torchtzmg.nuisances.legality import Abstentions, Legality
 from torchtzmg.nuisances.rulebook import Board
 from torchtzmg.nuisances.rules import Facts
 from torchtzmg.nuisances.transition_model import Forecast, TransitionModel
+from torchtzmg.progress import announce
 
 _IMAGINED_STEPS, _LEAST_ROOM = 3, 1000  # how far beyond the logged states; as many again may be added, or this many
 _BOARD_STEPS, _BOARD_ROOM = 40, 20_000  # the same on a board, where rules stay true far from the logs
@@ -53,6 +54,7 @@ class Model:
         on_board = sample.states.in_turns and encoder.coordinates.is_board
         ruled = sample.states.masks and (listable or on_board)
         legality = Legality.learned(anchors.states, encoder.coordinates) if ruled else None
+        announce("fitting the transition model")
         board = Board(Facts.about(encoder.coordinates), legality, sample.states.cells_per_state)
         with seeded(config.seed, 1):
             networks = TransitionModel(sample, encoder, config, factory, board if on_board else None)
@@ -78,9 +80,8 @@ class Model:
 
     def viewed(self, sample: Sample, dynamics: Dynamics) -> tuple[Sample, Dynamics]:
         """For policies that may tell apart the states which an anchor stands for: those become its views."""
-        states, which = join_states(sample.states, self.anchors.states).distinct()
-        sample = replace(sample.merged(states, which, which), reference=sample.reference)
-        rows = np.bincount(sample.state, minlength=len(states))
+        sample = sample.including(self.anchors.states)
+        states, rows = sample.states, np.bincount(sample.state, minlength=len(sample.states))
         return sample, dynamics.seen_through(Views(self.anchors.nearest(states)[1], rows + _UNVISITED))
 
 
@@ -115,6 +116,7 @@ def fit_dynamics(
         which = find_keys(own.states.keys(), sample.states.keys())
         return own.merged(sample.states, which.clip(0), which), 1.0 * (which < 0)
 
+    announce("counting moves")
     coarse, distance = placed(sample) if model else (sample, np.zeros(1))
     counts, unused = Counts.by_fold(coarse), 0.0
     for image in images[1:]:

@@ -35,6 +35,7 @@ class Nuisance:
 
     instant = True  # whether one call reaches the answer
     pace = 1.0  # multiplies the rate of a call that is not final
+    of_states = np.zeros(1)  # of a ratio: the part of the last answer that is the states' own, for each row
     settled = True  # whether the last final call converged
 
     def follow(self, policies: Pair, final: bool) -> np.ndarray:

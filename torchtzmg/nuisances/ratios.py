@@ -53,6 +53,10 @@ class ModelRatio(Nuisance):
         sample, tables = self._sample, enumerate(self._dynamics.tables)
         self.visits = np.stack([table.visits(of_fold(policies, fold), tolerance(final)) for fold, table in tables])
         reached = sample.at_rows(self.visits, self._dynamics.sample.state)
+        counted = self._dynamics.sample
+        self.of_states = (
+            reached * sample.logs.n_episodes / counted.cell_evidence.sum((1, 2))[counted.state].clip(1e-100)
+        )
         return sample.usable * reached * sample.taken(policies) / self._logged
 
 
@@ -90,6 +94,7 @@ class NetworkRatio(Nuisance):
             history.append(self._weights(eta)[sample.fold, np.arange(len(sample.fold))] if sweep >= sweeps - 2 else 0)
         if final:
             self.settled = np.abs(history[-1] - history[-2]).sum() < _SETTLED * np.sum(history[-1])
+        self.of_states = self._state_weights(eta)[sample.fold, np.arange(len(sample.fold))]
         return np.asarray(history[-1])
 
     def _sweep(self, weights: np.ndarray, pace: float, stop_early: bool) -> None:
@@ -108,11 +113,14 @@ class NetworkRatio(Nuisance):
 
     def _weights(self, eta: np.ndarray) -> np.ndarray:
         """Every member's weight for every row."""
+        return eta * self._state_weights(eta)
+
+    def _state_weights(self, eta: np.ndarray) -> np.ndarray:
         sample = self._sample
         log_w = _bounded(predict(self._fitter.network, self._inputs, sample.n_folds))[..., 0].double().cpu().numpy()
-        first, later = eta * (sample.usable & ~self._later), eta * self._later * np.exp(log_w)[:, sample.state]
-        entering = (self._training * first * sample.gamma * ~sample.ended).sum(1, keepdims=True)
-        left = (self._training * later * leaving(sample)).sum(1, keepdims=True)
+        first, later = sample.usable & ~self._later, self._later * np.exp(log_w)[:, sample.state]
+        entering = (self._training * eta * first * sample.gamma * ~sample.ended).sum(1, keepdims=True)
+        left = (self._training * eta * later * leaving(sample)).sum(1, keepdims=True)
         return first + later * entering / left.clip(1e-300)
 
     def state_dict(self) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""A trained profile as a `torch.export` program, which needs torch alone to run."""
+"""A trained profile as a `torch.export` program, which needs torch alone to run, or as ONNX."""
 
 import io
 import json
@@ -12,9 +12,9 @@ from torch import Tensor, nn
 
 from torchtzmg.data.schema import Schema
 from torchtzmg.data.writing import refuse_existing, write_atomically
-from torchtzmg.errors import InputError
 from torchtzmg.networks.building import plain_torch
 from torchtzmg.policies.learned import look_up
+from torchtzmg.policies.onnx_file import onnx_bytes
 
 
 def _checked(index: Tensor, valid: Tensor, count: int) -> Tensor:
@@ -87,8 +87,6 @@ def export_profile(schema: Schema, policy: nn.Module, horizon: int | None, path:
     """The program takes float64 `obs`, then both masks if trained with masks, then `step` if with a horizon."""
     path, masked = path.expanduser(), bool(policy.masked)
     refuse_existing(path, overwrite)
-    if path.suffix.lower() == ".onnx":
-        raise InputError(f"{path}: export writes a torch.export program, not ONNX. Name it .pt2.")
     example = [torch.zeros((2, *schema.shape), dtype=torch.float64)]
     example += [torch.ones((2, width), dtype=torch.bool) for width in schema.n_actions if masked]
     example += [] if horizon is None else [torch.zeros(2, dtype=torch.int64)]
@@ -99,6 +97,9 @@ def export_profile(schema: Schema, policy: nn.Module, horizon: int | None, path:
     for module in program.graph_module.modules():
         for node in module.graph.nodes if isinstance(module, torch.fx.GraphModule) else ():
             node.meta.pop("stack_trace", None)  # it holds this machine's paths
+    if path.suffix.lower() == ".onnx":
+        names = ["obs", *["legal_1", "legal_2"] * masked, *["step"] * (horizon is not None)]
+        return write_atomically(path, onnx_bytes(program, names, json.dumps(schema.to_json())))
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "No complete tensor found")  # about empty buffers, which save well
         torch.export.save(program, buffer, extra_files={"schema.json": json.dumps(schema.to_json())})

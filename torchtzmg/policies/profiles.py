@@ -191,6 +191,18 @@ class UniformProfile(Profile):
         return states.uniform()
 
 
+class LoggedProfile(Profile):
+    """Stands for the players in whatever logs it is used with. Their policies are fitted there, errors and all."""
+
+    from_rules = True
+
+    def __init__(self, schema: Schema) -> None:
+        self.schema = schema
+
+    def at(self, states: States) -> Pair:
+        raise InputError("The profile 'logged' needs logs. To use it elsewhere, train it with --method clone.")
+
+
 class CallableProfile(Profile):
     """A function from raw observation rows to both players' probabilities, or a function per player.
 

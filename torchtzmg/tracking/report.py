@@ -9,13 +9,14 @@ from matplotlib.figure import Figure
 
 from torchtzmg.envs.soccer import Soccer
 from torchtzmg.policies.profiles import Profile
+from torchtzmg.tracking.maps import learned_pictures
 from torchtzmg.tracking.pitch import game_gif, pitch_figure, png
 
 
 def render_report(
     name: str, record: dict[str, Any], results: dict[str, Any], soccer: tuple[Soccer, Profile] | None
 ) -> str:
-    pictures = {"curves": _curves(results["history"])}
+    pictures = {"curves": _curves(results["history"])} | learned_pictures(results.get("learned", {}))
     if soccer:
         pictures |= {"pitch": pitch_figure(*soccer), "game": game_gif(*soccer)}
     encoded = {key: base64.b64encode(picture).decode() for key, picture in pictures.items()}

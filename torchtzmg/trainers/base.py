@@ -45,6 +45,10 @@ class Trainer(ABC):
         """Work on a round that another process leads. Only trainers that share their rounds are asked to."""
         raise NotImplementedError
 
+    def lessons(self) -> dict[str, Any]:
+        """What was learned, for people to read."""
+        return {}
+
     def conclude(self) -> Metrics:
         """Figures that are worked out once, after the last round."""
         return {}

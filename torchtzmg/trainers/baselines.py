@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from torchtzmg.config import TrainConfig
+from torchtzmg.config import FitConfig, TrainConfig, shared_settings
 from torchtzmg.data.limits import MOST_LONE_STATES
+from torchtzmg.data.logs import Logs
+from torchtzmg.data.preparing import sample_of
 from torchtzmg.data.sample import Sample
 from torchtzmg.data.schema import Pair
 from torchtzmg.errors import InputError
@@ -21,6 +23,7 @@ from torchtzmg.nuisances.dynamics import Counts
 from torchtzmg.nuisances.factories import Networks
 from torchtzmg.nuisances.q_functions import NetworkQ
 from torchtzmg.policies.learned import LearnedProfile, masked_softmax
+from torchtzmg.policies.profiles import Profile
 from torchtzmg.trainers.base import Metrics, Trainer
 
 _INTERIM_STEPS = 5  # before the last round, the policy network is only for watching
@@ -161,6 +164,14 @@ class FittedMinimaxQ(Baseline):
 
     def _parts(self) -> dict[str, Any]:
         return super()._parts() | {"q": self._q}
+
+
+def cloned(logs: Logs, config: FitConfig) -> Profile:
+    own, networks = TrainConfig(**shared_settings(config, FitConfig)), Networks()
+    with networks.torch_settings(own):
+        profile = Cloning(sample_of(logs, own), own, networks).train()
+    profile.from_rules, profile.gamma = True, None
+    return profile
 
 
 BASELINES: dict[str, type[Baseline]] = {

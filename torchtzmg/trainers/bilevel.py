@@ -15,6 +15,8 @@ from torchtzmg.data.sample import Sample
 from torchtzmg.data.schema import Pair
 from torchtzmg.errors import InputError
 from torchtzmg.estimators.exploitability_bound import exploitability_bound
+from torchtzmg.estimators.lessons import lessons
+from torchtzmg.estimators.overlap import untried_share
 from torchtzmg.exact.tables import seated
 from torchtzmg.losses.adversarial_critic import AdversarialCritic
 from torchtzmg.losses.bilevel_loss import LOWER, UPPER, Critic, Detection, Penalty, Play, quadratic
@@ -35,6 +37,7 @@ from torchtzmg.policies.gaussian import GaussianProfile
 from torchtzmg.policies.profiles import EpisodeMixture, Profile
 from torchtzmg.trainers.base import Metrics, Trainer
 from torchtzmg.trainers.minimax import policy_metrics
+from torchtzmg.trainers.safety import keep_to_evidence
 
 _LARGEST_MOVE = 2.0  # of a logit in one round: q is only right near the policy that it was solved for
 _ACTION_DRAWS = 8
@@ -176,15 +179,25 @@ class DiscreteBilevel(Bilevel):
             return np.full(len(policies[0]), self.config.caution * self._penalty.unit / self._penalty.c)
         return self.config.caution * kl_weights(self._nuisances.follow(policies))
 
+    def finished_profile(self) -> Profile:
+        if self._nuisances and self.config.caution and self.config.iterate == "last":
+            with seeded(self.config.seed, 103):
+                self.warnings += keep_to_evidence(self._nuisances, self._class, None, self.config.seed)
+        return super().finished_profile()
+
+    def lessons(self) -> dict[str, Any]:
+        policies = self._class.policies(self._class.logits())
+        return lessons(self._nuisances, policies, self.config.seed, solved=True) if self._nuisances else {}
+
     def conclude(self) -> Metrics:
+        dynamics, policies = self._nuisances and self._nuisances.dynamics, self._class.policies(self._class.logits())
+        overlap = {"overlap/untried_against_response": untried_share(dynamics, policies)} if dynamics else {}
         if self.sample.logs.schema.players == 1:
-            return {}
+            return overlap
         bound = trivial = float(np.ptp(self.sample.value_range))
-        if self._nuisances and self._nuisances.dynamics and self.config.iterate == "last":
-            bound = exploitability_bound(
-                self.sample, self._nuisances.dynamics, self._class.policies(self._class.logits())
-            )
-        return {"bound/exploitability": bound, "bound/trivial": trivial}
+        if dynamics and self.config.iterate == "last":
+            bound = exploitability_bound(self.sample, dynamics, policies)
+        return overlap | {"bound/exploitability": bound, "bound/trivial": trivial}
 
     def _parts(self) -> dict[str, Any]:
         return super()._parts() | {"policies": self._class}

@@ -15,7 +15,7 @@ from torchtzmg.nuisances.streaming import pieces
 from torchtzmg.trainers.base import Trainer
 from torchtzmg.trainers.baselines import BASELINES
 from torchtzmg.trainers.bilevel import bilevel_trainer
-from torchtzmg.trainers.minimax import MinimaxTrainer, MixtureTrainer
+from torchtzmg.trainers.minimax import Given, MinimaxTrainer, MixtureTrainer
 from torchtzmg.trainers.sharded import ShardedTrainer
 
 
@@ -25,7 +25,13 @@ def build_trainer(
     networks: Networks,
     components: Components = (),
     detection: Detection | None = None,
+    given: Given | None = None,
 ) -> Trainer:
+    given = given or Given()
+    if (given.against is None) != (config.trust is None):
+        raise InputError("--against and --trust go together. A trust of 1 is a best response, and 0 the equilibrium.")
+    if (given.against or given.start_from) and (config.method != "minimax" or components):
+        raise InputError("--against and --start-from belong to the method 'minimax', without components.")
     if config.method != "minimax" and (components or config.estimator != "drl"):
         raise InputError(
             f"Components and the choice of estimator belong to the method 'minimax', not {config.method!r}."
@@ -43,6 +49,7 @@ def build_trainer(
     later = replace(parts, loaders=parts.loaders[1:])
     nuisances = fit_nuisances(sample, config, networks, for_planning=config.policy_class == "network", later=later)
     if len(shards) > 1 and not nuisances.dynamics:
-        return ShardedTrainer(shards, nuisances, config, networks)
-    kind = MixtureTrainer if config.policy_class == "mixture" else MinimaxTrainer
-    return kind(nuisances, config, networks.policy_network, components)
+        return ShardedTrainer(shards, nuisances, config, networks, given)
+    if config.policy_class == "mixture":
+        return MixtureTrainer(nuisances, config, networks.policy_network, components)
+    return MinimaxTrainer(nuisances, config, networks.policy_network, components, given)

@@ -1,5 +1,7 @@
 """The minimax trainer: the players take turns to climb a cross-fitted estimate of the value."""
 
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,16 +10,20 @@ from scipy.special import entr
 from torchtzmg.config import TrainConfig
 from torchtzmg.data.schema import Pair
 from torchtzmg.estimators.intervals import effective_size, half_width
+from torchtzmg.estimators.lessons import lessons
 from torchtzmg.estimators.overlap import untried_share
 from torchtzmg.exact.tables import seated
+from torchtzmg.losses.confounding import plausible_odds
 from torchtzmg.losses.mirror import log_policy, mirror_steps
 from torchtzmg.losses.mixture_search import MixtureSearch, corners_and_centre
-from torchtzmg.losses.policy_class import Components, policy_class
+from torchtzmg.losses.opponents import Opponent
+from torchtzmg.losses.policy_class import COPYING_STEPS, Components, policy_class
 from torchtzmg.losses.score import score
-from torchtzmg.losses.stage_games import StageGames, kl_weights, pessimism
+from torchtzmg.losses.stage_games import StageGames, confounding_weights, kl_weights, pessimism
 from torchtzmg.networks.building import Factory, seeded
 from torchtzmg.nuisances.bundle import Fitted, Nuisances
 from torchtzmg.policies.learned import LearnedProfile
+from torchtzmg.policies.profiles import Profile
 from torchtzmg.trainers.base import Metrics, Trainer
 from torchtzmg.trainers.safety import keep_to_evidence
 
@@ -29,6 +35,14 @@ _EXACT_ROUNDS = 24  # with a model's Q, solved exactly each round, its errors ou
 _SEARCH_ROUNDS = 5  # for each pair of components
 
 
+@dataclass(frozen=True)
+class Given:
+    """Profiles that a training is given besides its logs."""
+
+    against: Profile | None = None
+    start_from: Profile | None = None
+
+
 class MinimaxTrainer(Trainer):
     usual_rounds = 40
 
@@ -38,6 +52,7 @@ class MinimaxTrainer(Trainer):
         config: TrainConfig,
         policy_network: Factory | None = None,
         components: Components = (),
+        given: Given | None = None,
     ) -> None:
         super().__init__(nuisances.sample, config)
         self._nuisances, self._games = nuisances, StageGames(nuisances, config.estimator)
@@ -45,7 +60,10 @@ class MinimaxTrainer(Trainer):
             self.sample, config, config.policy_class, policy_network, components, nuisances.encoder
         )
         self._clone = self._class.uniform() if components else nuisances.behaviour.clone
-        self._rivals = [log_policy(policy) for policy in self._clone[::-1]]  # as each player fears the other
+        against, earlier = (own and nuisances.policies_of(own) for own in vars(given or Given()).values())
+        self._opponent = Opponent(against, config.trust) if against and config.trust is not None else None
+        self._start = earlier or self._clone
+        self._rivals = [log_policy(policy) for policy in self._start[::-1]]  # as each player fears the other
         self._mirror_steps = _MIRROR_STEPS if nuisances.q.instant else _LAGGING_MIRROR_STEPS
         exact = nuisances.source == "model" and nuisances.q.instant and config.estimator in ("dm", "drl")
         self.rounds = config.rounds or (_EXACT_ROUNDS if exact else self.rounds)
@@ -57,7 +75,7 @@ class MinimaxTrainer(Trainer):
 
     def _step(self) -> Metrics:
         if self.round == 0:
-            self._class.copy(self._clone, _CLONING_STEPS)
+            self._class.copy(self._start, _CLONING_STEPS if self._start is self._clone else COPYING_STEPS)
         self._nuisances.q.pace = self.pace
         fitted = self._nuisances.follow(self._class.policies(self._class.logits()))
         self._improve(fitted)
@@ -66,8 +84,10 @@ class MinimaxTrainer(Trainer):
 
     def _improve(self, fitted: Fitted) -> None:
         """Player 1 takes mirror steps on the score's gradient and is fitted to the result. Then player 2 answers."""
-        games, caution = self._games(fitted), self.config.caution
-        kl_weight, visits = caution * kl_weights(fitted), self._nuisances.share_out(fitted.visits.mean(0))
+        caution, opponent = self.config.caution, self._opponent
+        games = None if opponent else self._games(fitted)
+        kl_weight = caution * (kl_weights(fitted) + confounding_weights(fitted, self._odds))
+        visits = self._nuisances.share_out(fitted.visits.mean(0))
         last = self.round + 1 == self.rounds
         # A rival who is confined to a mixture's components is no best response, so there nothing is feared.
         modelled = self._nuisances.dynamics is not None and self.config.estimator in ("dm", "drl")
@@ -75,7 +95,12 @@ class MinimaxTrainer(Trainer):
         for player in (0, 1):
             logits = self._class.logits()
             duel = seated(logits[player], self._rivals[player], player)
-            feared = games + pessimism(fitted, self._class.policies(duel), player, wariness)
+            if opponent:  # each player has a rival of their own, and so a game of their own
+                fitted = self._nuisances.follow(opponent.duel(self._class.policies(duel), player))
+                feared = self._games(fitted) + pessimism(fitted, fitted.mean_policies, player, wariness)
+                feared = opponent.stage_games(feared, player)
+            else:
+                feared = games + pessimism(fitted, self._class.policies(duel), player, wariness)
             own_games, priors, weight = self._class.regularised(feared, self._clone, kl_weight)
             # The opponent starts halfway to the feared rival: else moves that it never makes are slow to come.
             start = self._class.blended(logits, duel, 0.5) if wariness else logits
@@ -83,6 +108,10 @@ class MinimaxTrainer(Trainer):
             target = self._class.blended(logits, moved, self._games.trust(self.round))
             self._rivals[player], steps = target[1 - player], self._final_steps if last else _FITTING_STEPS
             self._class.fit(player, target[player], visits, steps=steps, pace=max(self.pace, _LEAST_PACE), anneal=last)
+
+    @cached_property
+    def _odds(self) -> float:
+        return plausible_odds(self._nuisances)
 
     @property
     def _final_steps(self) -> int:
@@ -116,8 +145,16 @@ class MinimaxTrainer(Trainer):
     def finished_profile(self) -> LearnedProfile:
         if self.config.caution and self._class.basis is None:
             with seeded(self.config.seed, 103):
-                self.warnings += keep_to_evidence(self._nuisances, self._class, self.config.seed)
+                self.warnings += keep_to_evidence(self._nuisances, self._class, self._opponent, self.config.seed)
         return self.profile
+
+    def lessons(self) -> dict[str, Any]:
+        nuisances, opponent, policies = self._nuisances, self._opponent, self._class.policies(self._class.logits())
+        found = lessons(nuisances, policies, self.config.seed, solved=not (opponent or self._class.basis))
+        if opponent and nuisances.dynamics:
+            model, players = nuisances.dynamics.pooled, range(self.sample.logs.schema.players)
+            found["against"] = [opponent.plan(model, policies[p], p, self.sample.offset) for p in players]
+        return found
 
     def conclude(self) -> Metrics:
         dynamics, policies = self._nuisances.dynamics, self._class.policies(self._class.logits())

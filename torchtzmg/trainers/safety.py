@@ -9,6 +9,7 @@ from torchtzmg.data.dependence import comparable, means_by, nearest
 from torchtzmg.data.schema import Pair
 from torchtzmg.estimators.intervals import standard_error
 from torchtzmg.exact.tables import Table, action_values
+from torchtzmg.losses.opponents import Opponent
 from torchtzmg.losses.policy_class import PolicyClass
 from torchtzmg.networks.encoding import Encoder
 from torchtzmg.nuisances.bundle import Nuisances
@@ -17,14 +18,15 @@ from torchtzmg.nuisances.dynamics import Dynamics
 _DRAWS_PER_FOLD, _LEAST_ROWS = 2, 10
 _ERRORS = 1.0  # standard errors by which the mean gain must clear 0
 _TOLERANCE, _MOST_GAMMA = 1e-3, 0.995  # drawn errors could pay for circling for ever
+_CHANCY = 0.5  # where chance explains this share of the errors, the rest cannot be told from it
 _NEIGHBOURS = 32
 
 
-def keep_to_evidence(nuisances: Nuisances, held: PolicyClass, seed: int) -> list[str]:
+def keep_to_evidence(nuisances: Nuisances, held: PolicyClass, opponent: Opponent | None, seed: int) -> list[str]:
     """Replace each policy that shows no gain by its player's clone, and say so."""
     trained, clone, notes = held.policies(held.logits()), nuisances.behaviour.clone, []
     for player in range(nuisances.sample.logs.schema.players):
-        gains = worst_case_gains(nuisances, trained, clone, player, np.random.default_rng([seed, player]))
+        gains = worst_case_gains(nuisances, trained, clone, player, opponent, np.random.default_rng([seed, player]))
         if gains.mean() < _ERRORS * standard_error(gains):
             held.revert(player, clone[player])
             notes.append(
@@ -34,17 +36,21 @@ def keep_to_evidence(nuisances: Nuisances, held: PolicyClass, seed: int) -> list
     return notes
 
 
-def worst_case_gains(nuisances: Nuisances, new: Pair, old: Pair, player: int, rng: np.random.Generator) -> np.ndarray:
+def worst_case_gains(
+    nuisances: Nuisances, new: Pair, old: Pair, player: int, opponent: Opponent | None, rng: np.random.Generator
+) -> np.ndarray:
     """How much less a best response takes from the player's new policy, in each of several plausible games."""
     sample, dynamics, rival = nuisances.sample, nuisances.dynamics, 1 - player
     if dynamics is None:  # without a model, a response looks one step ahead
-        q, legal = nuisances.follow(new).q, sample.states.legal[rival]
+        q, legal = nuisances.follow(opponent.duel(new, player) if opponent else new).q, sample.states.legal[rival]
+        q = np.array([opponent.stage_games(own, player) for own in q]) if opponent else q
         taken = [np.where(legal, action_values(q, own[player], rival), -np.inf).max(-1) for own in (old, new)]
         return np.average(taken[0] - taken[1], axis=1, weights=sample.state_counts)
 
     def conceded(table: Table, policy: np.ndarray) -> np.ndarray:
-        table = replace(table, gamma=min(table.gamma, _MOST_GAMMA))
-        return table.response_values(policy, rival, _TOLERANCE, sample.value_range)
+        drawn = not any(table is own for own in (dynamics.pooled, *dynamics.tables))
+        table = replace(opponent.table(table, player) if opponent else table, gamma=min(table.gamma, _MOST_GAMMA))
+        return table.response_values(policy, rival, _TOLERANCE, sample.value_range if drawn else None)
 
     games = _plausible_games(dynamics, nuisances.encoder, conceded(dynamics.pooled, new[player]), rng)
     return (1 - 2 * rival) * np.array([g.start @ (conceded(g, old[player]) - conceded(g, new[player])) for g in games])
@@ -67,6 +73,9 @@ def _plausible_games(
     side = np.ones(len(values)) if sample.states.mover is None else 1 - 2 * sample.states.mover
     guessed = (errors * side[sample.state])[rows == 1]
     guessed *= np.sqrt(max(0.0, 1 - chance / max(np.mean(guessed**2), 1e-300)))
+    if chance > _CHANCY * np.mean(errors[rows == 1] ** 2):
+        yield from dynamics.tables
+        return
     points = comparable(encoder.encode(sample.states).flatten(1).cpu().numpy())
     near = guessed[nearest(points, points[sample.state[rows == 1]], min(_NEIGHBOURS, len(guessed)))] * side[:, None]
     for table in dynamics.tables * _DRAWS_PER_FOLD:

@@ -17,7 +17,7 @@ from torchtzmg.nuisances.factories import Networks
 from torchtzmg.nuisances.streaming import carried_over
 from torchtzmg.policies.profiles import Profile
 from torchtzmg.trainers.base import Metrics, Trainer
-from torchtzmg.trainers.minimax import MinimaxTrainer
+from torchtzmg.trainers.minimax import Given, MinimaxTrainer
 
 
 class ShardedTrainer(Trainer):
@@ -26,7 +26,7 @@ class ShardedTrainer(Trainer):
     How those shards are spread over processes does not change the result. By default every shard has a turn.
     """
 
-    def __init__(self, shards: Shards, first: Nuisances, config: TrainConfig, networks: Networks) -> None:
+    def __init__(self, shards: Shards, first: Nuisances, config: TrainConfig, networks: Networks, given: Given) -> None:
         self._shards, self._networks, self._group = (
             shards,
             networks,
@@ -36,9 +36,9 @@ class ShardedTrainer(Trainer):
             config,
             rounds=config.rounds or max(MinimaxTrainer.usual_rounds, -(-len(shards) // self._group)),
         )
-        self._nuisances = first
+        self._nuisances, self._given = first, given
         super().__init__(self._nuisances.sample, config)
-        self._holder = MinimaxTrainer(self._nuisances, config, networks.policy_network)
+        self._holder = MinimaxTrainer(self._nuisances, config, networks.policy_network, given=given)
         self.warnings = self._holder.warnings
 
     @property
@@ -47,6 +47,9 @@ class ShardedTrainer(Trainer):
 
     def finished_profile(self) -> Profile:
         return self._holder.finished_profile()
+
+    def lessons(self) -> dict[str, Any]:
+        return self._holder.lessons()
 
     def _step(self) -> Metrics:
         return self.take_part(workers.from_first(_on_cpu(self._holder.state_dict())))
@@ -61,6 +64,7 @@ class ShardedTrainer(Trainer):
                     carried_over(self._nuisances, logs, self.config, self._networks),
                     self.config,
                     self._networks.policy_network,
+                    given=self._given,
                 )
                 trainer.load_state_dict(deepcopy(state))
                 metrics = trainer.step()

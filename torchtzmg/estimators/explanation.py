@@ -1,0 +1,109 @@
+"""What states and actions are worth under a profile, and what each player's decisions added."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from torchtzmg.config import FitConfig
+from torchtzmg.data.dependence import codes
+from torchtzmg.data.states import States, find_keys
+from torchtzmg.data.symmetries import images_of
+from torchtzmg.estimators.intervals import clustered_means, jackknife_error
+from torchtzmg.exact.tables import action_values, state_values
+from torchtzmg.nuisances.bundle import Fitted
+from torchtzmg.nuisances.returns import regressed_q, retrace_targets
+from torchtzmg.progress import announce
+
+_DRAWS, _ROUGH = 16, 1e-3
+_ERRORS, _LEAST_ROWS = 1.0, 1000  # by which the regression must beat the model on held-out returns; rows for a try
+
+
+@dataclass(frozen=True)
+class Explanation:
+    fitted: Fitted
+    config: FitConfig
+
+    @cached_property
+    def _blend(self) -> tuple[np.ndarray, float]:
+        """Each fold's Q, and the share of it that held-out returns give to a regression on them."""
+        fitted, sample = self.fitted, self.fitted.sample
+        if sample.usable.sum() < _LEAST_ROWS or fitted.nuisances.source == "tabular":
+            return fitted.q, 0.0
+        announce("fitting values to whole returns")
+        # Only the logged players' images are taken to play as they do.
+        shown = images_of(sample) if fitted.logged and not sample.centre else [sample]
+        regressed = regressed_q(fitted, targets := retrace_targets(fitted), shown, self.config)
+        own, other = (sample.at_rows(q, sample.cell) for q in (fitted.q, regressed))
+        agreement = np.bincount(sample.unit, sample.evidence * (targets - own) * (other - own))
+        share = agreement.sum() / max(sample.evidence @ (other - own) ** 2, 1e-300)
+        share = float(min(share, 1)) * bool(agreement.sum() > _ERRORS * np.linalg.norm(agreement))
+        return fitted.q + share * (regressed - fitted.q), share
+
+    def _drawn(self) -> np.ndarray:
+        """`[draws, S, ...]`: how Q would differ if each move's outcome were off by about its standard error."""
+        fitted, dynamics, (q, share) = self.fitted, self.fitted.nuisances.dynamics, self._blend
+        if dynamics is None:
+            return np.zeros((1, *q.shape[1:]))
+        model, policies = dynamics.pooled, fitted.mean_policies
+        errors = dynamics.standard_errors(model.by_state(fitted.values.mean(0)), between_folds=False)
+        signs = np.random.default_rng([self.config.seed, 13]).choice([-1.0, 1.0], (_DRAWS // 2, *errors.shape))
+        drawn = np.array([model.by_view(replace(model, reward=errors * own).q(policies, _ROUGH)) for own in signs])
+        return drawn * np.where(model.by_view(dynamics.sample.blind_spots), 1, 1 - share)
+
+    def table(self, states: States) -> pl.DataFrame:
+        """A row for each of these states, which must be among the sample's."""
+        fitted, sample, (q, _) = self.fitted, self.fitted.sample, self._blend
+        at, drawn, policies = find_keys(states.keys(), sample.states.keys()), self._drawn(), fitted.mean_policies
+        known, span = fitted.nuisances.represented[at], np.ptp(sample.value_range)
+        offset = sample.offset if states.step is None or not sample.centre else sample.offset_from(states.step)
+
+        def described(name: str, by_fold: np.ndarray, by_draw: np.ndarray, shown: np.ndarray) -> dict[str, np.ndarray]:
+            error = np.hypot(jackknife_error(by_fold[:, at]), np.sqrt(np.mean(by_draw[:, at] ** 2, axis=0)))
+            found = {name: by_fold.mean(0)[at] + offset, f"{name}_error": error.clip(0, span)}
+            return {key: np.where(shown, values, np.nan) for key, values in found.items()}
+
+        columns = described("value", state_values(q, fitted.policies), state_values(drawn, policies), known)
+        for player in range(sample.logs.schema.players):
+            by_fold = (1 - 2 * player) * action_values(q, fitted.policies[1 - player], player)
+            by_draw, mover = action_values(drawn, policies[1 - player], player), sample.states.mover
+            open_to = (
+                sample.states.legal[player][at] & (known & (True if mover is None else mover[at] == player))[:, None]
+            )
+            for index, action in enumerate(sample.logs.schema.actions[player]):
+                columns |= described(
+                    f"q{player + 1}_{action}", by_fold[..., index], by_draw[..., index], open_to[:, index]
+                )
+        seats, mover = sample.logs.schema.seats, sample.states.mover
+        turn = {} if mover is None else {"player": np.array(seats or (1, 2))[mover[at].astype(int)]}
+        return pl.DataFrame(states.columns() | turn | columns, nan_to_null=True)
+
+    def ratings(self, labels: pl.Series, seat: int) -> pl.DataFrame:
+        """Per decision and from the decider's side: what it added as it turned out, and by the choice alone.
+
+        In turns the mover decides, and otherwise the player in `seat`.
+        """
+        fitted, sample, (q, _) = self.fitted, self.fitted.sample, self._blend
+        values, mover = state_values(q, fitted.policies), sample.states.mover
+        decider = np.full(len(sample.state), seat) if mover is None else mover[sample.state]
+        choices = [
+            sample.at_rows(own := action_values(q, fitted.policies[1 - p], p), sample.state * own.shape[-1] + taken)
+            for p, taken in enumerate(sample.logs.actions.T)
+        ]
+        before, sign = sample.at_rows(values, sample.state), 1 - 2 * decider
+        gains = {
+            "added": sign * (sample.targets(values) - before),
+            "choice": np.where(decider, *choices[::-1]) - sign * before,
+        }
+        rows = np.flatnonzero(labels.is_not_null().to_numpy() & sample.usable)
+        key = codes(labels.gather(rows).rank("dense").to_numpy())
+        columns: dict[str, np.ndarray] = {}
+        for name, own in gains.items():
+            count, mean, margin = clustered_means(own[rows], key, sample.unit[rows], sample.weight[rows])
+            columns |= {"decisions": count, name: mean, f"{name}_low": mean - margin, f"{name}_high": mean + margin}
+        frame = pl.DataFrame(
+            {"name": labels.gather(rows[np.unique(key, return_index=True)[1]])} | columns, nan_to_null=True
+        )
+        frame = frame.select(pl.lit(labels.name).alias("by"), pl.all(), total=pl.col("added") * pl.col("decisions"))
+        return frame.sort("total", "name", descending=[True, False])
