@@ -1,54 +1,75 @@
-"""Turn-taking games, logged by players who choose a perfect move half the time and otherwise any legal one."""
+"""Games played in turns: small ones by exact exploitability, and Connect Four against the logged players' clone."""
 
+import tempfile
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
+import polars as pl
 import tyro
-from common import Trials, header, row, spread, train
+from boards import board, on_planes, players, with_cells
+from common import Trials, header, measured, row, spread, train
 
 import torchtzmg as tz
-from torchtzmg.data.states import uniform_over
-from torchtzmg.envs import Game
-from torchtzmg.exact.tables import action_values
-from torchtzmg.policies.profile_tables import TableProfile
+from torchtzmg.data.schema import grid_names
+from torchtzmg.online.searched_response import search_bot
 
 OTHERS = [
     "connect_four(rows=3,columns=4,x_in_row=3)",
+    "clobber(rows=3,columns=4)",
     "nim(pile_sizes=1;3;5)",
     "hex(board_size=3)",
     "misere(game=tic_tac_toe())",
 ]
-CASES = {f"tic_tac_toe, {games:,}": ("tic_tac_toe", games) for games in (1000, 4000, 20_000)}
-CASES |= {f"{name}, 4,000": (name, 4000) for name in OTHERS}
-
-
-def half_perfect(name: str) -> tuple[tz.Profile, Game]:
-    game = tz.make_game(name)
-    states, table = game.tabulated.table(game.gamma)
-    solved = table.equilibrium()
-    values = [np.where(states.legal[p], action_values(table.q(solved), solved[1 - p], p), -np.inf) for p in (0, 1)]
-    perfect = uniform_over(tuple(own > own.max(1, keepdims=True) - 1e-9 for own in values))
-    mixed = tuple((best + any_move) / 2 for best, any_move in zip(perfect, states.uniform(), strict=True))
-    return TableProfile(states, mixed), game
+CASES = {f"tic_tac_toe, {games:,}": ("tic_tac_toe", games, False) for games in (1000, 4000, 20_000)}
+CASES |= {"tic_tac_toe, 20,000, as cells": ("tic_tac_toe", 20_000, True)}
+CASES |= {f"{name}, 4,000": (name, 4000, False) for name in OTHERS}
+WEAK_SIMULATIONS = 10
 
 
 @dataclass(frozen=True, kw_only=True)
 class BoardGames(Trials):
+    parts: tuple[str, ...] = ("small", "connect-four")
     cases: tuple[str, ...] = tuple(CASES)
     trials: int = 5
 
     def run(self) -> None:
-        header("Logs", "The logged players", "Their clone", "Default")
-        for case in self.cases:
-            found = self.each(lambda seed, case=case: trial(*CASES[case], seed), self.seeds(self.trials))
-            row(case, *map(spread, np.transpose(found)))
+        if "small" in self.parts:
+            header("Logs", "The logged players", "Their clone", "Default")
+            for case in self.cases:
+                found = self.each(lambda seed, case=case: trial(*CASES[case], seed), self.seeds(self.trials))
+                row(case, *map(spread, np.transpose(found)))
+        if "connect-four" in self.parts:
+            connect_four(self.first_seed)
 
 
-def trial(name: str, games: int, seed: int) -> list[float]:
-    players, game = half_perfect(name)
-    logs = tz.collect(game, games, players, seed=seed)
-    runs = [train(logs, game.gamma, seed=seed, method=method) for method in ("clone", "minimax")]
-    return [tz.score(game, profile).exploitability for profile in (players, *runs)]
+def trial(name: str, games: int, as_cells: bool, seed: int) -> list[float]:
+    logs = tz.collect(board(name), games, players(name), seed=seed)
+    runs = [train(with_cells(logs) if as_cells else logs, 1, seed=seed, method=own) for own in ("clone", "minimax")]
+    profiles = [on_planes(name, run.profile) if as_cells else run for run in runs]
+    return [tz.score(board(name), profile).exploitability for profile in (players(name), *profiles)]
+
+
+def connect_four(seed: int) -> None:
+    game, rows, boards = tz.make_game("connect_four"), [], []
+    bot = search_bot(game, WEAK_SIMULATIONS, seed)
+    for episode in range(20_000):
+        state = game.game.new_initial_state()
+        while not state.is_terminal():
+            boards.append(np.array(state.observation_tensor(0), np.int8))
+            move = episode, state.current_player() + 1, (action := bot.step(state)), state.legal_actions()
+            state.apply_action(action)
+            rows.append((*move, state.returns()[0], state.is_terminal()))
+    logs = pl.DataFrame(rows, ["episode", "player", "action", "legal", "reward", "terminated"], orient="row")
+    logs = logs.hstack(pl.DataFrame(np.array(boards), grid_names(game.schema.shape)))
+    with tempfile.TemporaryDirectory() as folder:
+        logs.write_parquet(Path(folder, "logs.parquet"))
+        cost = measured(folder, "train", "logs.parquet", "--gamma", 1, "--seed", seed, "--out", "run")
+        profiles = {"default": Path(folder, "run"), "clone": train(logs, 1, seed=seed, method="clone")}
+        found = tz.tournament(game, profiles, 1000, seed)
+    won, lost = found.win_rate[0, 1] + found.loss_rate[1, 0], found.loss_rate[0, 1] + found.win_rate[1, 0]
+    header("Decided games won against the clone", "Seconds", "GB")
+    row(f"{won / (won + lost):.1%}", *cost)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,9 @@
 """What the benchmarks share: soccer's logging profiles, trials in parallel, and tables."""
 
+import subprocess
+import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +15,10 @@ from joblib import Parallel, delayed
 import torchtzmg as tz
 
 SOCCER_BLENDS = {"logging": (0.3, 0.5), "narrow": (0.9, 0.9), "target": (0.9, 0.5)}
+# A small parent, since a child's peak memory starts from its parent's.
+_PEAK = """import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
 CACHE = Path(__file__).parent / "cache"
 
 
@@ -38,6 +45,13 @@ class Trials:
 def train(logs: tz.Logs, gamma: float, **settings: Any) -> Any:
     with tempfile.TemporaryDirectory() as folder:
         return tz.train(logs, gamma, folder, progress=False, **settings)
+
+
+def measured(folder: Any, *arguments: object) -> tuple[str, str]:
+    """A command's seconds, and its peak memory in GB."""
+    began, command = time.perf_counter(), [sys.executable, "-m", "torchtzmg", *map(str, arguments)]
+    peak = subprocess.run([sys.executable, "-c", _PEAK, *command], cwd=folder, check=True, capture_output=True).stdout
+    return f"{time.perf_counter() - began:.0f}", f"{int(peak) / 1e6:.2f}"
 
 
 def spread(values: Sequence[float]) -> str:

@@ -1,24 +1,19 @@
 """A season of Wyscout events, as a flat table: values against expected threat, the trained policy, time and memory."""
 
-import subprocess
-import sys
 import tempfile
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 import tyro
-from common import Trials, header, row, spread, train
+from common import Trials, header, measured, row, spread, train
 from tyro.conf import Positional
 
 import torchtzmg as tz
 from torchtzmg.data.sample import sum_to_go
 
 GAMMA, CELLS, HELD_OUT = 0.98, (16, 12), 0.2
-# It runs a command, and prints that command's peak memory in kilobytes.
-MEASURED = "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=True, capture_output=True); print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"  # noqa: E501
 
 
 def split(logs: pl.DataFrame, share: float, seed: int) -> list[pl.DataFrame]:
@@ -45,12 +40,12 @@ def cell_values(logs: pl.DataFrame, turnovers: bool) -> np.ndarray:
 
 
 def explained(logs: pl.DataFrame, seed: int) -> list[float]:
-    """In percent of the variance of held-out returns to the team on the ball."""
+    """In percent of the variance of held-out returns to player 1."""
     fitted, held_out = split(logs, HELD_OUT, seed)
     cell, side, reward, goes_on = arrays(held_out)
-    returns = side * sum_to_go(1.0 * side * reward, GAMMA * goes_on)
+    returns = sum_to_go(1.0 * side * reward, GAMMA * goes_on)
     ours = tz.explain(fitted, "logged", held_out, gamma=GAMMA, seed=seed, progress=False)["value"].fill_null(0)
-    values = cell_values(fitted, False)[cell], cell_values(fitted, True)[cell], side * ours.to_numpy()
+    values = side * cell_values(fitted, False)[cell], side * cell_values(fitted, True)[cell], ours.to_numpy()
     return [100 * (1 - np.var(returns - own) / returns.var()) for own in values]
 
 
@@ -89,12 +84,7 @@ class Football(Trials):
         commands = {"train": ["--out", "run"], "evaluate": ["--profile", "logged"], "exploit": audit}
         header("Command", "Seconds", "GB")
         for name, flags in (commands | {"explain": [*audit, "--out", "values.parquet"]}).items():
-            command = [sys.executable, "-m", "torchtzmg", name, "logs.parquet", "--gamma", str(GAMMA), *flags]
-            began, command = time.perf_counter(), [*command, "--seed", str(self.first_seed)]
-            peak = subprocess.run(
-                [sys.executable, "-c", MEASURED, *command], cwd=folder, check=True, capture_output=True
-            )
-            row(name, f"{time.perf_counter() - began:.0f}", f"{int(peak.stdout) / 1e6:.2f}")
+            row(name, *measured(folder, name, "logs.parquet", "--gamma", GAMMA, "--seed", self.first_seed, *flags))
         whole, states = tz.load_profile(folder / "run"), logs.filter(obs_restart="open").sample(50_000, seed=0)
         halves = self.each(lambda own: policy_at(train(own, GAMMA).profile, states), split(logs, 0.5, self.first_seed))
         policy, moved = policy_at(whole, states), (states.with_columns(pl.col(f"obs_{axis}") + 2) for axis in "xy")

@@ -8,6 +8,7 @@ from dataclasses import fields
 from pathlib import Path
 
 import pytest
+from made_up_football import events
 
 import torchtzmg as tz
 from torchtzmg.cli.main import COMMANDS, main
@@ -31,6 +32,7 @@ def test_scripts(script):
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
 def test_the_manual(page):
     names = {}
+    events(8, 100).write_parquet("events.parquet")  # the football page's first step
     for language, code in EXAMPLE.findall(page.read_text("utf-8")):
         if language == "python":
             exec(code, names)

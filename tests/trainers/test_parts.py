@@ -96,7 +96,7 @@ def test_the_ratio_says_which_states_a_limited_policy_must_serve(visited):
     rng = np.random.default_rng(0)
     state, action = rng.integers(2, size=(2, 2000))
     columns = {"episode": np.arange(2000), "obs_s": state, "action_1": action, "reward": 1.0 * (state == action)}
-    config = TrainConfig(gamma=1, rounds=4)
+    config = TrainConfig(gamma=1, rounds=4, caution=0)
     nuisances = fit_nuisances(sample_of(tz.load_logs(columns, ends="terminated"), config), config)
     nuisances = replace(nuisances, ratio=Given(lambda _: 2.0 * (state == visited)))
     assert MinimaxTrainer(nuisances, config, Blind).train().probs([[0]])[0][0, visited] > 0.6

@@ -58,8 +58,8 @@ def test_recurring_states_are_counted_in_every_shard():
     first, *others = shards.blocks().loaders
     config = FitConfig(gamma=0.6)
     sample = sample_of(first(), config)
-    streamed, notes = fit_dynamics(sample, None, config, Shards(shards.schema, others))
-    whole = fit_dynamics(sample_of(join_logs(list(shards)), config, sample), None, config, None)[0]
+    streamed, notes = fit_dynamics([sample], None, config, Shards(shards.schema, others))
+    whole = fit_dynamics([sample_of(join_logs(list(shards)), config, sample)], None, config, None)[0]
     assert streamed.pooled.reward == pytest.approx(whole.pooled.reward, abs=2e-4)
     assert not notes
     assert tz.score(SMALL, train(shards, 0.6, rounds=30, nuisances="tabular")).exploitability < 0.01

@@ -118,7 +118,7 @@ def with_images(images: list[Sample]) -> Sample:
     first = images[0]
     if len(images) == 1:
         return first
-    states, places = _shared_states(images)
+    states, places = shared_states(images)
     if len(images) * len(first.state) <= _MOST_ROWS:
         shown, rows = np.divmod(np.arange(len(images) * len(first.state)), len(first.state))
         logs = join_logs([replace(first.logs, legal=None, last_legal=None, labels=None)] * len(images))
@@ -137,7 +137,7 @@ def with_images(images: list[Sample]) -> Sample:
     )
 
 
-def _shared_states(images: list[Sample]) -> tuple[States, np.ndarray]:
+def shared_states(images: list[Sample]) -> tuple[States, np.ndarray]:
     """The distinct states of them all, and `[images, states]`: where each image's are among those."""
     states, which = reduce(join_states, (image.states for image in images)).distinct()
     return states, which.reshape(len(images), -1)
@@ -152,7 +152,7 @@ def _signature(sample: Sample) -> bytes:
 def _refuse_contradicted(sample: Sample, image: Sample, text: str) -> None:
     rows = np.flatnonzero(sample.usable)
     rows = rows[:: 1 + len(rows) // _TESTED_ROWS]
-    (states, places), both = _shared_states([sample, image]), (sample, image)
+    (states, places), both = shared_states([sample, image]), (sample, image)
     place, exact = neighbourhoods(states.rows[places[:, sample.state[rows]].ravel()])
     cell = codes(place, np.concatenate([own.pair[rows] for own in both]))
     apart, blocks = [codes(cell, np.repeat([0, 1], len(rows)))], np.tile(sample.block[rows], 2)

@@ -13,7 +13,7 @@ from torchtzmg.data.symmetries import images_of
 from torchtzmg.estimators.intervals import clustered_means, jackknife_error
 from torchtzmg.exact.tables import action_values, state_values
 from torchtzmg.nuisances.bundle import Fitted
-from torchtzmg.nuisances.returns import regressed_q, retrace_targets
+from torchtzmg.nuisances.returns import regressed_values, return_targets
 from torchtzmg.progress import announce
 
 _DRAWS, _ROUGH = 16, 1e-3
@@ -27,19 +27,19 @@ class Explanation:
 
     @cached_property
     def _blend(self) -> tuple[np.ndarray, float]:
-        """Each fold's Q, and the share of it that held-out returns give to a regression on them."""
+        """Each fold's Q, and the share of its states' values that held-out returns give to a regression on them."""
         fitted, sample = self.fitted, self.fitted.sample
         if sample.usable.sum() < _LEAST_ROWS or fitted.nuisances.source == "tabular":
             return fitted.q, 0.0
         announce("fitting values to whole returns")
         # Only the logged players' images are taken to play as they do.
         shown = images_of(sample) if fitted.logged and not sample.centre else [sample]
-        regressed = regressed_q(fitted, targets := retrace_targets(fitted), shown, self.config)
-        own, other = (sample.at_rows(q, sample.cell) for q in (fitted.q, regressed))
+        regressed = regressed_values(fitted, targets := return_targets(fitted), shown, self.config)
+        own, other = (sample.at_rows(values, sample.state) for values in (fitted.values, regressed))
         agreement = np.bincount(sample.unit, sample.evidence * (targets - own) * (other - own))
         share = agreement.sum() / max(sample.evidence @ (other - own) ** 2, 1e-300)
         share = float(min(share, 1)) * bool(agreement.sum() > _ERRORS * np.linalg.norm(agreement))
-        return fitted.q + share * (regressed - fitted.q), share
+        return fitted.q + share * (regressed - fitted.values)[..., None, None], share
 
     def _drawn(self) -> np.ndarray:
         """`[draws, S, ...]`: how Q would differ if each move's outcome were off by about its standard error."""
@@ -50,7 +50,7 @@ class Explanation:
         errors = dynamics.standard_errors(model.by_state(fitted.values.mean(0)), between_folds=False)
         signs = np.random.default_rng([self.config.seed, 13]).choice([-1.0, 1.0], (_DRAWS // 2, *errors.shape))
         drawn = np.array([model.by_view(replace(model, reward=errors * own).q(policies, _ROUGH)) for own in signs])
-        return drawn * np.where(model.by_view(dynamics.sample.blind_spots), 1, 1 - share)
+        return drawn - share * state_values(drawn, policies)[..., None, None]
 
     def table(self, states: States) -> pl.DataFrame:
         """A row for each of these states, which must be among the sample's."""

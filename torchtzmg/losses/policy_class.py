@@ -29,11 +29,7 @@ Components = Sequence[Sequence[Profile]]
 COPYING_STEPS = 1500  # to fit a network to a policy that is already known
 _RATE, _OWN_NETWORK_RATE = 1e-2, 4e-3
 _SLACK, _RARE_WEIGHT = 0.5, 1e-3  # in nats
-_TOO_OFTEN, _MISTAKES_SHARE, _FEW_MISTAKES = (
-    3.0,
-    1.0,
-    1.0,
-)  # times the wanted probability; beside the usual weights; states
+_TOO_OFTEN, _FEW_MISTAKES = 3.0, 1e-4  # times the wanted probability; a share of the play
 _TIE_BREAK = 0.005  # of a stage game's range
 _LEAST_WEIGHT = 1e-3  # of any component in the safest mixture
 
@@ -155,8 +151,8 @@ class NetworkPolicies(PolicyClass):
         def toward_mistakes() -> np.ndarray:
             """An adversary steers to the few states where the network makes a move that it should not."""
             found = (predict(fitter.network, self._inputs, 1)[0] + barred).softmax(1)
-            excess = (weights > 0) * (found - _TOO_OFTEN * wanted).clamp(min=0).sum(1).cpu().numpy()
-            return (weights + _MISTAKES_SHARE * excess / max(excess.sum(), _FEW_MISTAKES))[None]
+            excess = weights * (found - _TOO_OFTEN * wanted).clamp(min=0).sum(1).cpu().numpy()
+            return (weights + excess / max(excess.sum(), _FEW_MISTAKES))[None]
 
         fitter.fit(
             loss, weights[None], steps, pace, anneal, redraw=toward_mistakes if self._sample.states_recur else None
