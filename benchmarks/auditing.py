@@ -35,9 +35,14 @@ def penalties(seed: int) -> list[bool]:
 
 @dataclass(frozen=True, kw_only=True)
 class Auditing(Trials):
+    parts: tuple[str, ...] = ("audits", "plans")
     trials: int = 5
 
     def run(self) -> None:
+        for part in self.parts:
+            getattr(self, part)()
+
+    def audits(self) -> None:
         audits, truth = self.each(self.audit, self.seeds(self.trials)), tz.score("soccer", self.soccer("logging"))
         header("Soccer's audit", "Exact", "Largest miss", "Covered", "Uniform players accused", "Penalties covered")
         estimates = np.array([own[0] for own in audits])
@@ -52,6 +57,8 @@ class Auditing(Trials):
             f"{counts[0]}/100",
             f"{counts[1].tolist()} of 20",
         )
+
+    def plans(self) -> None:
         header("Trust", "Short of the best response: player 1", "player 2", "Conceded at worst: player 1", "player 2")
         for trust in (1.0, 0.15):
             found = self.each(lambda seed, trust=trust: self.plan(trust, seed), self.seeds(self.trials))

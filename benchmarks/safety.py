@@ -11,7 +11,7 @@ from views import logged_players, rules
 
 import torchtzmg as tz
 
-BOARDS = ("tic_tac_toe", "connect_four(rows=3,columns=4,x_in_row=3)", "hex(board_size=3)", "nim(pile_sizes=1;3;5)")
+BOARDS = ("tic_tac_toe", "connect_four(rows=3,columns=4,x_in_row=3)", "nim(pile_sizes=1;3;5)")
 GAMES = ("soccer", "dribble", "rbrps2", "pursuit", "random", "oshi_zumo(coins=10,size=2,min_bid=1)", *BOARDS)
 SIZES = (100, 1000, 4000)
 

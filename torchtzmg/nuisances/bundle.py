@@ -1,5 +1,6 @@
 """The nuisances of one sample, and their out-of-fold predictions for a profile."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 from torchtzmg.data.cells import expected
 from torchtzmg.data.sample import Sample
 from torchtzmg.data.schema import Pair
+from torchtzmg.errors import InputError
 from torchtzmg.exact.tables import state_values
 from torchtzmg.networks.encoding import Encoder
 from torchtzmg.nuisances.behaviour import Behaviour
@@ -18,6 +20,7 @@ from torchtzmg.nuisances.q_functions import Nuisance
 from torchtzmg.nuisances.ratios import ModelRatio
 from torchtzmg.policies.profiles import LoggedProfile, Profile
 
+_MOST_TRIES = 200
 _BEYOND = 0.25  # of the logged range, or of the furthest that a logged state is from its anchor
 
 
@@ -61,6 +64,18 @@ class Nuisances:
 
     def policies_of(self, profile: Profile) -> Pair:
         return self.behaviour.clone if isinstance(profile, LoggedProfile) else profile.on(self.sample.states)
+
+    def planned_policies_of(self, profile: Profile) -> Pair:
+        """A model may imagine states that a table does not list. There the logged players' clone stands in."""
+        states, logged = self.sample.states, np.unique(self.sample.state)
+        with suppress(InputError):
+            return self.policies_of(profile)
+        (first, second), imagined = map(np.copy, self.behaviour.clone), np.setdiff1d(np.arange(len(states)), logged)
+        first[logged], second[logged] = profile.on(states[logged])
+        for some in np.array_split(imagined, min(len(imagined), _MOST_TRIES)):
+            with suppress(InputError):
+                first[some], second[some] = profile.on(states[some])
+        return first, second
 
     def follow_profile(self, profile: Profile, final: bool) -> "Fitted":
         if isinstance(profile, LoggedProfile):

@@ -60,7 +60,7 @@ class MinimaxTrainer(Trainer):
             self.sample, config, config.policy_class, policy_network, components, nuisances.encoder
         )
         self._clone = self._class.uniform() if components else nuisances.behaviour.clone
-        against, earlier = (own and nuisances.policies_of(own) for own in vars(given or Given()).values())
+        against, earlier = (own and nuisances.planned_policies_of(own) for own in vars(given or Given()).values())
         self._opponent = Opponent(against, config.trust) if against and config.trust is not None else None
         self._start = earlier or self._clone
         self._rivals = [log_policy(policy) for policy in self._start[::-1]]  # as each player fears the other
