@@ -3,11 +3,12 @@ import json
 import numpy as np
 import polars as pl
 import pytest
-from support import SMALL, one_step, train
+from support import SMALL, chain, one_step, train
 
 import torchtzmg as tz
 from torchtzmg.cli.main import main
 from torchtzmg.exact.tables import action_values
+from torchtzmg.policies.profiles import BlendedProfile
 
 SCORING = np.array([[0.5830, 0.9497], [0.9291, 0.6992]])  # Palacios-Huerta (2003)
 RPS = np.array([[0, -1, 1], [1, 0, -1], [-1, 1, 0]])
@@ -66,7 +67,7 @@ def test_the_audit_finds_the_predictable_kicker():
     logs = penalties(len(who), (np.where(who == 0, 0.9, 0.3854), 0.42), kicker=np.array(list("abc"))[who])
     found = tz.exploitability(logs, "logged", by="kicker").by["kicker"].filter(seat=1)
     exact = 0.79573 - (np.array([0.9, 0.1]) @ SCORING).min()
-    assert found["kicker"][0] == "a" and 0.1 < found["low"][0] < exact < found["high"][0]
+    assert found["name"][0] == "a" and 0.1 < found["low"][0] < exact < found["high"][0]
     assert found["low"][1:].max() == 0
 
 
@@ -150,3 +151,30 @@ def test_a_symmetry_teaches_what_was_never_logged():
 def test_a_wrong_symmetry_is_refused(symmetry, message):
     with pytest.raises(tz.InputError, match=message):
         train(tz.load_logs(mirrored_game(), symmetries=[symmetry]), 1)
+
+
+def test_errors_allow_for_counting_the_logged_policy():
+    """The rewards are all but exact, so the value's error is that of a share among 300 rows."""
+    rng = np.random.default_rng(0)
+    action = rng.integers(2, size=600)
+    logs = one_step(obs_s=np.arange(600) % 2, action_1=action, reward=action + rng.normal(0, 0.01, 600))
+    assert (tz.explain(logs)["value_error"] / (0.25 / 300) ** 0.5).is_between(0.9, 1.6).all()
+
+
+def test_values_count_only_the_steps_that_are_left():
+    found = tz.explain(chain([100, 101, 103], states=[0, 1, 2]), gamma=1)
+    assert found["value"].to_list() == pytest.approx([304, 204, 103])
+    assert tz.predict("logged", chain([1, 1, 1]))["p1_0"].to_list() == [1] * 120
+
+
+def test_q_networks_plan_against_an_opponent_too():
+    players, logs = blind_logs(500)
+    plan = train(logs, against=players, trust=1, nuisances="network", rounds=16, effort=0.5).profile
+    got = tz.score(SMALL, BlendedProfile(players.schema, [(1, plan)], [(1, players)])).value
+    best, usual = tz.score(SMALL, players).best_response_1, tz.score(SMALL, players).value
+    assert got > usual + 0.8 * (best - usual)
+
+
+def test_names_that_are_groups_get_intervals():
+    logs = tz.import_repeated(penalties(3000, kicker=np.arange(3000) % 10), 0, player_1="kicker")
+    assert tz.exploitability(logs, "logged", by="kicker").by["kicker"]["high"].max() < 0.1

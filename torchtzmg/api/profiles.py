@@ -119,7 +119,11 @@ def predict(profile: Any, states: Any) -> pl.DataFrame:
         with sheet.locating():
             profile = UniformProfile(infer_schema(sheet, (), ()))
     if isinstance(profile, str) and profile == "logged":  # the table must then be logs
-        logs = load_logs(states := open_sheet(states))
+        if "reward" not in (states := open_sheet(states)):
+            raise InputError(
+                "The profile 'logged' needs logs, and this table holds states alone. Train --method clone."
+            )
+        logs = load_logs(states).row_by_row()
         profile = spelt_out(LoggedProfile(logs.schema), logs, FitConfig(gamma=0))
     loaded = profile if isinstance(profile, Profile) else getattr(profile, "profile", None) or load_profile(profile)
     return traced(loaded.table(loaded.read(states)), loaded)

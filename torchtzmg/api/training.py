@@ -86,7 +86,6 @@ def train(
     config = workers.from_first(
         _with_discount(config, folder if resume else None, rules, shards) if workers.rank() == 0 else None
     )
-    parts = as_components(components, shards, config, rules)
     given = Given(
         *(
             None if own is None else as_profile(own, shards.schema, rules, config.gamma, config.horizon)
@@ -96,6 +95,7 @@ def train(
     for profile in filter(None, vars(given).values()):
         shards = shards.mapped(partial(Logs.with_actions, more=profile.schema.actions))
     kept, held_out = shards.split(config.holdout, config.seed) if config.holdout else (shards, None)
+    parts = as_components(components, kept, config, rules)
     if workers.rank():
         with networks.torch_settings(config):
             trainer = None if workers.from_first() else build_trainer(kept, config, networks, parts, detection, given)

@@ -19,6 +19,7 @@ from torchtzmg.cli.options import (
     column_mapping,
     imported,
     opened,
+    opened_as_needed,
     opened_each,
     print_fields,
     print_lines,
@@ -67,8 +68,8 @@ class Train(TakesNetworks, TrainConfig, StreamsLogs):
             resume=self.resume,
             game=self.game,
             components=self.component,
-            against=self.against,
-            start_from=self.start_from and opened(self.start_from, self.policy_network),
+            against=opened_as_needed(self.against, self.policy_network),
+            start_from=opened_as_needed(self.start_from, self.policy_network),
             detection=imported(self.detection),
             policy_network=imported(self.policy_network),
             **self.nuisance_factories(),
@@ -139,8 +140,8 @@ def _print_results(named: dict[str, Any], as_json: bool) -> None:
     else:
         print(only.table() if only else "\n\n".join(f"{name}\n{results.table()}" for name, results in named.items()))
         print_lines(situation_lines(only.situations) if only else ())
-        for frame in only.by.values() if only else ():
-            print_lines(table_lines(frame))
+        for name, frame in only.by.items() if only else ():
+            print_lines(table_lines(frame, f"Loss per decision, by {name}"))
     tell("note", dict.fromkeys(remark for results in named.values() for remark in results.remarks))
     warn(dict.fromkeys(warning for results in named.values() for warning in results.warnings()))
 
@@ -183,7 +184,7 @@ class Explain(TakesNetworks, EvaluateConfig, ReadsLogs):
                 write_frame(table, name, self.overwrite)
                 print_lines([f"{name}: {table.height:,} rows"])
         for frame in () if found.ratings is None else found.ratings.partition_by("by"):
-            print_lines(table_lines(frame))
+            print_lines(table_lines(frame.drop("by"), f"Value added per decision, by {frame['by'][0]}"))
         tell("note", found.remarks)
         warn(found.warnings)
 

@@ -4,6 +4,7 @@ import json
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal
 
 from tyro.conf import Positional, UseAppendAction
@@ -83,14 +84,20 @@ def opened_each(profiles: Iterable[str], policy_network: str | None) -> dict[str
         raise InputError("Name a profile with --profile.")
     if policy_network is None or len(names) == 1:
         return {name: opened(name, policy_network) for name in names}
-    from pathlib import Path
+    custom = [name for name in names if _has_own_network(name)]
+    return {name: opened(name, policy_network if name in (custom or names) else None) for name in names}
 
+
+def opened_as_needed(profile: str | None, policy_network: str | None) -> Any:
+    """Where the factory is there for another purpose, and this profile may or may not need it too."""
+    return profile and opened(profile, policy_network if _has_own_network(profile) else None)
+
+
+def _has_own_network(profile: str) -> bool:
     from torchtzmg.tracking.run_folder import RunFolder
 
-    custom = [
-        n for n in names if Path(n).is_dir() and RunFolder(Path(n)).record().get("code", {}).get("policy_network")
-    ]
-    return {name: opened(name, policy_network if name in (custom or names) else None) for name in names}
+    path = Path(profile).expanduser()
+    return (path / "run.json").is_file() and bool(RunFolder(path).record().get("code", {}).get("policy_network"))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,10 +6,10 @@ from typing import Any
 _MOST_ROWS, _LONGEST_STATE = 25, 160
 
 
-def aligned(rows: Sequence[Sequence[str]], indent: str = "  ") -> Iterator[str]:
+def aligned(rows: Sequence[Sequence[str]]) -> Iterator[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
-        yield (indent + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True))).rstrip()
+        yield ("  " + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True))).rstrip()
 
 
 def _shortened(state: str) -> str:
@@ -66,11 +66,11 @@ def situation_lines(situations: Sequence[dict[str, Any]]) -> Iterator[str]:
             )
 
 
-def table_lines(frame: Any) -> Iterator[str]:
+def table_lines(frame: Any, title: str) -> Iterator[str]:
     cells = (
         [f"{cell:.3g}" if isinstance(cell, float) else "-" if cell is None else str(cell) for cell in row]
         for row in frame.head(_MOST_ROWS).rows()
     )
-    yield ""
-    yield from aligned([frame.columns, *cells], indent="")
+    yield from ["", title]
+    yield from aligned([frame.columns, *cells])
     yield from [f"and {frame.height - _MOST_ROWS:,} more"] * (frame.height > _MOST_ROWS)

@@ -153,6 +153,13 @@ class Logs:
             self.doubts,
         )
 
+    def row_by_row(self) -> "Logs":
+        """Each row as a game of its own, for when only the choices matter."""
+        ones, weight = np.ones(len(self), dtype=int), None if self.weight is None else self.weight[self.episode]
+        ids = pl.int_range(len(self), eager=True).cast(pl.String)
+        rows = replace(self, ids=ids, lengths=ones, terminated=ones > 0, last_obs=self.obs, last_legal=self.legal)
+        return replace(rows, group=None, weight=weight, arrival=None)
+
     def split(self, fraction: float, seed: int = 0) -> tuple["Logs", "Logs"]:
         """The rest, and a random `fraction` of the episodes, or of their groups."""
         total, what = self.group_index.max() + 1, "episodes" if self.group is None else "groups"

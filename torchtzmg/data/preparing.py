@@ -35,21 +35,21 @@ def make_sample(logs: Logs, gamma: float, horizon: int | None = None, folds: int
     unit, what = (block, "episodes") if logs.group is None else (logs.group_index[logs.episode], "groups")
     if folds > unit.max() + 1:
         raise InputError(f"{folds} folds need at least {folds} {what}, but the logs have {unit.max() + 1}.")
-    open_ended = ~logs.terminated & ~np.isnan(logs.last_obs).any(1)
+    continued = ~logs.terminated & ~np.isnan(logs.last_obs).any(1)
     masks = None
     if logs.legal and logs.last_legal:
-        open_ended &= logs.last_legal[0].any(1) & logs.last_legal[1].any(1)
+        continued &= logs.last_legal[0].any(1) & logs.last_legal[1].any(1)
         first, second = (
-            np.vstack([now, last[open_ended]]) for now, last in zip(logs.legal, logs.last_legal, strict=True)
+            np.vstack([now, last[continued]]) for now, last in zip(logs.legal, logs.last_legal, strict=True)
         )
         masks = first, second
-    step = None if horizon is None else np.concatenate([logs.step, logs.lengths[open_ended]])
-    states, which = States(logs.schema, np.vstack([logs.obs, logs.last_obs[open_ended]]), masks, step).distinct()
+    step = None if horizon is None else np.concatenate([logs.step, logs.lengths[continued]])
+    states, which = States(logs.schema, np.vstack([logs.obs, logs.last_obs[continued]]), masks, step).distinct()
     states = replace(states, mover=_movers(states, which[: len(logs)], logs.step))
     cells = len(states) * states.cells_per_state
     check_limit(cells, MAX_CELLS, "states times pairs of actions", "Work in smaller pieces with --shard-rows.")
     state, last_state = which[: len(logs)], np.full(logs.n_episodes, -1)
-    last_state[open_ended] = which[len(logs) :]
+    last_state[continued] = which[len(logs) :]
     ended = logs.following(np.zeros(len(logs), dtype=bool), logs.terminated)
     fold = (np.random.default_rng(seed).permutation(unit.max() + 1) % folds)[unit]
     following, no_donor = logs.following(state, last_state), np.full(len(logs), -1)

@@ -61,10 +61,15 @@ class Sample:
     @property
     def offset(self) -> float:
         """What the centre adds to any profile's value."""
-        return float(self.offset_from(0))
+        return float(self.centre * discounted_steps(self.gamma, self.game_length))
 
-    def offset_from(self, step: Any) -> Any:
-        return self.centre * discounted_steps(self.gamma, self.game_length - step) if self.centre else 0.0
+    @cached_property
+    def offsets(self) -> np.ndarray:
+        """What it adds to each state's. In games of one length, that depends on the step at which the state comes."""
+        rows = np.bincount(self.state, minlength=len(self.states))
+        step = np.bincount(self.state, self.logs.step, len(rows)) / rows.clip(1)
+        step = step if self.states.step is None else self.states.step
+        return self.centre * discounted_steps(self.gamma, self.game_length - step) if self.centre else 0.0 * step
 
     @cached_property
     def weight(self) -> np.ndarray:
@@ -140,6 +145,11 @@ class Sample:
     def blocks_visiting(self, label: np.ndarray) -> np.ndarray:
         """For each label, from a label per row."""
         return np.bincount(pl.Series(label * len(label) + self.block).unique().to_numpy() // len(label))
+
+    def units_within(self, key: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """The rows' units. Where the keys are the groups themselves, or lie within them, errors go by block."""
+        nested = len(np.unique(key * len(self.unit) + self.unit[rows])) == len(np.unique(key))
+        return (self.block if nested else self.unit)[rows]
 
     def drawn(self, rows: np.ndarray, count: int) -> np.ndarray:
         """So many of the rows, evenly by their evidence. Without weights they are spread through the rows."""

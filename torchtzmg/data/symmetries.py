@@ -33,7 +33,10 @@ class Symmetry:
 
     @classmethod
     def parse(cls, text: str, schema: Schema) -> "Symmetry":
-        count, terms = len(schema.names), [re.sub(r"\s*([=:+-])\s*", r"\1", term.strip()) for term in text.split(",")]
+        count, terms = (
+            len(schema.names),
+            [re.sub(r"\s*([=:]|[+-](?=\s*obs_))\s*", r"\1", term.strip()) for term in text.split(",")],
+        )
         actions = np.arange(schema.n_actions[0]), np.arange(schema.n_actions[1])
         found = cls(np.arange(count), np.ones(count), np.zeros(count), {}, actions, "swap" in terms)
         try:
@@ -44,7 +47,7 @@ class Symmetry:
             if found.swaps and (schema.players == 1 or schema.actions[0] != schema.actions[1]):
                 raise InputError("swap needs two players with the same actions")
         except (InputError, ValueError) as error:
-            raise InputError(f"The symmetry {text.strip()!r}: {str(error).rstrip('.')}.") from None
+            raise InputError(f"The symmetry {text.strip()!r}: {error}" + "." * (str(error)[-1] not in ".?")) from None
         return found
 
     def _add(self, term: str, schema: Schema) -> None:

@@ -9,7 +9,7 @@ import polars as pl
 
 from torchtzmg.data.dependence import codes
 from torchtzmg.data.schema import Pair
-from torchtzmg.estimators.intervals import clustered_means, jackknife_error
+from torchtzmg.estimators.intervals import FED_BACK, clustered_means, jackknife_error, sampling_error
 from torchtzmg.exact.matrix_games import Solution
 from torchtzmg.exact.tables import action_values, greedy, seated, solve_stages, state_values
 from torchtzmg.nuisances.bundle import Nuisances
@@ -50,8 +50,7 @@ class Audit:
             reply = model.best_response(logged, 1 - player, _TOLERANCE)[1]
             visits, losses = model.visits(seated(logged, reply, player), _TOLERANCE), self._losses(logged, player)
             games, rows = self._solved[0][0], sample.state_counts
-            spread = action_values(games, reply, player)
-            spread = np.sqrt((logged * (spread - (logged * spread).sum(1, keepdims=True)) ** 2).sum(1) / rows.clip(1))
+            spread = sampling_error(action_values(games, reply, player), logged, rows)
             errors = np.hypot(jackknife_error(losses[1:]), spread)
             sure = visits * (losses[0] - _ERRORS * errors) * (rows >= _LEAST_ROWS)
             for state in np.argsort(-sure)[: min(_SITUATIONS, (sure > _TOLERANCE * sample.scale).sum())]:
@@ -78,13 +77,14 @@ class Audit:
             rows = np.flatnonzero((who > 0) & (True if mover is None else mover[sample.state] == player))
             parts.append((rows, np.full(len(rows), player + 1), *self._row_losses(rows, who[rows], player)))
         rows, seat, held_out, in_sample = (np.concatenate(own, axis=-1) for own in zip(*parts, strict=True))
-        keys = pl.DataFrame([labels.gather(rows), *[pl.Series("seat", seat)] * (mover is None)])
+        keys = pl.DataFrame([labels.gather(rows).alias("name"), *[pl.Series("seat", seat)] * (mover is None)])
         key = codes(who[rows], seat * (mover is None))
-        count, low_side, margin = clustered_means(held_out, key, sample.unit[rows], sample.weight[rows])
-        by_fold = np.array([clustered_means(own, key, sample.unit[rows], sample.weight[rows])[1] for own in in_sample])
+        units = sample.units_within(key, rows)
+        count, low_side, margin = clustered_means(held_out, key, units, sample.weight[rows])
+        by_fold = np.array([clustered_means(own, key, units, sample.weight[rows])[1] for own in in_sample])
         # A maximum over noisy values is too high, by about this much.
         bias = (len(by_fold) - 2) * (by_fold[1:].mean(0) - by_fold[0]).clip(0)
-        margin = np.hypot(margin, _ERRORS * jackknife_error(by_fold[1:]))
+        margin = np.hypot(margin * (FED_BACK if mover is None else 1), _ERRORS * jackknife_error(by_fold[1:]))
         low_side, high_side = low_side - bias, np.maximum(by_fold[0], low_side)
         return (
             keys[np.unique(key, return_index=True)[1]]
@@ -94,7 +94,7 @@ class Audit:
                 low=np.nan_to_num(low_side - margin).clip(0),
                 high=np.nan_to_num(high_side + margin, nan=np.ptp(sample.value_range)),
             )
-            .sort("low", "loss", labels.name, descending=[True, True, False])
+            .sort(*keys.columns[1:], -pl.col("low"), -pl.col("loss"), "name")
         )
 
     def _row_losses(self, rows: np.ndarray, who: np.ndarray, player: int) -> Pair:
@@ -115,7 +115,6 @@ class Audit:
             return (1 - 2 * player) * (solved.value[state] - state_values(q[state], seated(played, reply, player)))
 
         habit = own_play()
-        # Each half replies to the other, which keeps the halves' errors apart.
         held_out = losses(habit - own_play(sample.block[rows] % 2), *self._solved[0])
         return held_out, np.array([losses(habit, *own) for own in self._solved])
 

@@ -7,10 +7,10 @@ import numpy as np
 import polars as pl
 
 from torchtzmg.config import FitConfig
-from torchtzmg.data.dependence import codes
+from torchtzmg.data.dependence import codes, means_by
 from torchtzmg.data.states import States, find_keys
 from torchtzmg.data.symmetries import images_of
-from torchtzmg.estimators.intervals import clustered_means, jackknife_error
+from torchtzmg.estimators.intervals import clustered_means, jackknife_error, sampling_error
 from torchtzmg.exact.tables import action_values, state_values
 from torchtzmg.nuisances.bundle import Fitted
 from torchtzmg.nuisances.returns import regressed_values, return_targets
@@ -41,6 +41,19 @@ class Explanation:
         share = float(min(share, 1)) * bool(agreement.sum() > _ERRORS * np.linalg.norm(agreement))
         return fitted.q + share * (regressed - fitted.values)[..., None, None], share
 
+    @cached_property
+    def _habit_errors(self) -> np.ndarray:
+        """`[players, S]`: what it does to a state's value that a logged player's policy there is only counted."""
+        fitted, sample, policies = self.fitted, self.fitted.sample, self.fitted.mean_policies
+        errors, rows = np.zeros((2, len(sample.states))), fitted.nuisances.rows_by_state
+        for player in (
+            own for own in fitted.logged if sample.states_recur and not fitted.nuisances.behaviour.is_known(own)
+        ):
+            errors[player] = sampling_error(
+                action_values(fitted.q.mean(0), policies[1 - player], player), policies[player], rows
+            )
+        return errors * (1 - self._blend[1])
+
     def _drawn(self) -> np.ndarray:
         """`[draws, S, ...]`: how Q would differ if each move's outcome were off by about its standard error."""
         fitted, dynamics, (q, share) = self.fitted, self.fitted.nuisances.dynamics, self._blend
@@ -48,23 +61,36 @@ class Explanation:
             return np.zeros((1, *q.shape[1:]))
         model, policies = dynamics.pooled, fitted.mean_policies
         errors = dynamics.standard_errors(model.by_state(fitted.values.mean(0)), between_folds=False)
-        signs = np.random.default_rng([self.config.seed, 13]).choice([-1.0, 1.0], (_DRAWS // 2, *errors.shape))
-        drawn = np.array([model.by_view(replace(model, reward=errors * own).q(policies, _ROUGH)) for own in signs])
-        return drawn - share * state_values(drawn, policies)[..., None, None]
+        rng, habits = np.random.default_rng([self.config.seed, 13]), model.by_state(np.hypot(*self._habit_errors))
+        draws = []
+        for _ in range(_DRAWS):
+            moves, states = (own * rng.choice([-1.0, 1.0], own.shape) for own in (errors, habits[:, None, None]))
+            draws.append(model.by_view(replace(model, reward=moves + states).q(policies, _ROUGH) - states))
+        return draws - share * state_values(np.array(draws), policies)[..., None, None]
 
     def table(self, states: States) -> pl.DataFrame:
         """A row for each of these states, which must be among the sample's."""
         fitted, sample, (q, _) = self.fitted, self.fitted.sample, self._blend
         at, drawn, policies = find_keys(states.keys(), sample.states.keys()), self._drawn(), fitted.mean_policies
         known, span = fitted.nuisances.represented[at], np.ptp(sample.value_range)
-        offset = sample.offset if states.step is None or not sample.centre else sample.offset_from(states.step)
+        offset = sample.offsets[at]
 
-        def described(name: str, by_fold: np.ndarray, by_draw: np.ndarray, shown: np.ndarray) -> dict[str, np.ndarray]:
-            error = np.hypot(jackknife_error(by_fold[:, at]), np.sqrt(np.mean(by_draw[:, at] ** 2, axis=0)))
+        def described(
+            name: str, by_fold: np.ndarray, by_draw: np.ndarray, habit: np.ndarray, shown: np.ndarray
+        ) -> dict[str, np.ndarray]:
+            error = np.hypot(
+                jackknife_error(by_fold[:, at]), np.sqrt(np.mean(by_draw[:, at] ** 2, axis=0) + habit[at] ** 2)
+            )
             found = {name: by_fold.mean(0)[at] + offset, f"{name}_error": error.clip(0, span)}
             return {key: np.where(shown, values, np.nan) for key, values in found.items()}
 
-        columns = described("value", state_values(q, fitted.policies), state_values(drawn, policies), known)
+        columns = described(
+            "value",
+            state_values(q, fitted.policies),
+            state_values(drawn, policies),
+            np.hypot(*self._habit_errors),
+            known,
+        )
         for player in range(sample.logs.schema.players):
             by_fold = (1 - 2 * player) * action_values(q, fitted.policies[1 - player], player)
             by_draw, mover = action_values(drawn, policies[1 - player], player), sample.states.mover
@@ -73,7 +99,11 @@ class Explanation:
             )
             for index, action in enumerate(sample.logs.schema.actions[player]):
                 columns |= described(
-                    f"q{player + 1}_{action}", by_fold[..., index], by_draw[..., index], open_to[:, index]
+                    f"q{player + 1}_{action}",
+                    by_fold[..., index],
+                    by_draw[..., index],
+                    self._habit_errors[1 - player],
+                    open_to[:, index],
                 )
         seats, mover = sample.logs.schema.seats, sample.states.mover
         turn = {} if mover is None else {"player": np.array(seats or (1, 2))[mover[at].astype(int)]}
@@ -100,7 +130,9 @@ class Explanation:
         key = codes(labels.gather(rows).rank("dense").to_numpy())
         columns: dict[str, np.ndarray] = {}
         for name, own in gains.items():
-            count, mean, margin = clustered_means(own[rows], key, sample.unit[rows], sample.weight[rows])
+            # Under their own values the logged players add nothing overall, so any mean is the values' error.
+            own = own - bool(fitted.logged) * means_by(own, decider.astype(int), sample.evidence)
+            count, mean, margin = clustered_means(own[rows], key, sample.units_within(key, rows), sample.weight[rows])
             columns |= {"decisions": count, name: mean, f"{name}_low": mean - margin, f"{name}_high": mean + margin}
         frame = pl.DataFrame(
             {"name": labels.gather(rows[np.unique(key, return_index=True)[1]])} | columns, nan_to_null=True

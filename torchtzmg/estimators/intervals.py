@@ -4,6 +4,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 _HEAVY_SHAPE, _DOMINANT_SHARE, _LARGEST_FEW = 0.35, 0.2, 3
+FED_BACK = 2**0.5  # on a margin, where parts of the logs choose replies to each other's noise and so err together
 _Z, _COCHRAN = 1.96, 25
 _LEAST_TAIL, _OUTSIZED = 8, 6.0  # distinct values; times the usual size
 
@@ -20,6 +21,11 @@ def half_width(scores: np.ndarray, extra_variance: float = 0.0) -> float:
 def jackknife_error(by_fold: np.ndarray) -> np.ndarray:
     """From fits that each left one fold out, along the first axis."""
     return np.sqrt(len(by_fold) - 1) * by_fold.std(0)
+
+
+def sampling_error(values: np.ndarray, shares: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Of the mean of the values along the last axis, where their shares were counted from so many rows."""
+    return np.sqrt((shares * (values - (shares * values).sum(-1, keepdims=True)) ** 2).sum(-1) / rows.clip(1))
 
 
 def clustered_means(

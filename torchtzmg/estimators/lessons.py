@@ -45,7 +45,7 @@ def _at_state(fitted: Fitted, errors: np.ndarray, state: int, rng: np.random.Gen
     """A strategy's interval spans the equilibria of payoffs drawn within their errors, and the strategy itself."""
     sample, schema, clone = fitted.sample, fitted.sample.logs.schema, fitted.nuisances.behaviour.clone
     q, rows = fitted.q.mean(0)[state], int(sample.state_counts[state])
-    q = q + (sample.offset if sample.states.step is None else sample.offset_from(sample.states.step[state]))
+    q = q + sample.offsets[state]
     legal = sample.states.legal[0][[state]], sample.states.legal[1][[state]]
     small, own = max(map(np.sum, legal)) <= _MOST_ACTIONS, [policy[state] for policy in fitted.mean_policies]
     draws = q + errors * rng.normal(size=(_DRAWS if small and solved else 1, *q.shape))
@@ -112,7 +112,7 @@ def _maps(fitted: Fitted) -> dict[str, Any] | None:
         and "shot" in schema.actions[0]
         and bool(points.min() >= 0 and 90 < points.max() <= 100),
         "edges": [own.tolist() for own in edges],
-        "value": mean(fitted.values.mean(0) + sample.offset),
+        "value": mean(fitted.values.mean(0) + sample.offsets),
         "actions": {
             str(action): {name: mean(policy[:, index]) for name, policy in policies.items()}
             for index, action in enumerate(schema.actions[0])

@@ -6,11 +6,14 @@ import numpy as np
 
 from torchtzmg.data.blocks import ENOUGH_EPISODES
 from torchtzmg.data.cells import joint
+from torchtzmg.data.sample import Sample
 from torchtzmg.data.schema import Pair
 from torchtzmg.errors import InputError
 from torchtzmg.estimators.intervals import effective_size
 from torchtzmg.exact.tables import seated
 from torchtzmg.losses.score import Scored, step_means
+from torchtzmg.losses.stage_games import counted_game
+from torchtzmg.networks.encoding import Encoder
 from torchtzmg.nuisances.bundle import Fitted, Nuisances
 from torchtzmg.nuisances.dynamics import Dynamics
 
@@ -125,13 +128,19 @@ def cut_off_problems(fitted: Fitted) -> list[str]:
     return [f"It covers {steps} steps only of the {len(cut)} games that were cut off, and leaves out the rest."]
 
 
-def untried_share(dynamics: Dynamics, policies: Pair) -> float:
-    """Of the play between each policy and its best response in the model: the share on moves that no log shows."""
-    model, sample, shares = dynamics.pooled, dynamics.sample, []
+def untried_share(sample: Sample, dynamics: Dynamics | None, policies: Pair) -> dict[str, float]:
+    """Of the play between each policy and its best response: the share on moves that no log shows.
+
+    Without a model the game is the counted one, where play stops at the first such move, so the share is understated.
+    """
+    if dynamics:
+        sample, model = dynamics.sample, dynamics.pooled
+    else:
+        measured = not sample.states_recur and (sample.states.obs % 1).any()
+        sample, model = counted_game(sample, Encoder.fit(sample.states) if measured else None)
+    model, shares = replace(model, gamma=min(model.gamma, 1 - _ROUGH)), []
     for player in (0, 1):
         duel = seated(model.best_response(policies[1 - player], player, _ROUGH)[1], policies[1 - player], player)
-        flow = replace(model, gamma=min(model.gamma, 1 - _ROUGH)).visits(duel, _ROUGH)[:, None, None] * model.played(
-            duel
-        )
+        flow = model.visits(duel, _ROUGH)[:, None, None] * model.played(duel)
         shares.append(flow[sample.cell_counts == 0].sum() / flow.sum())
-    return float(np.mean(shares))
+    return {"overlap/untried_against_response": float(np.mean(shares))}

@@ -62,7 +62,8 @@ def import_football(
         columns: for a table, our column names mapped to yours.
     """
     decisions = _decisions(_events(source, provider, columns))
-    rules = dict(state) if isinstance(state, Mapping) else {name: _column(decisions, name) for name in state}
+    state = [state] if isinstance(state, str) else state
+    rules = dict(state) if isinstance(state, Mapping) else {name: _column(name) for name in state}
     logs = decisions.with_columns(
         **{f"obs_{name}": _applied(rule, decisions) for name, rule in rules.items()},
         action=pl.col("action") if actions is None else _applied(actions, decisions).cast(pl.String),
@@ -183,15 +184,18 @@ def _placed(events: pl.DataFrame) -> pl.DataFrame:
     return events.with_columns(placed("x", 0), placed("y", 1))
 
 
-def _column(decisions: pl.DataFrame, name: str) -> pl.Expr:
+def _column(name: str) -> pl.Expr:
     if name not in (offered := sorted(_UNCHANGED_BY_MIRROR | {"y"})):
         raise InputError(f"The state can hold {', '.join(offered)}, not {name!r}.{suggest(name, offered)}")
     return pl.col(name)
 
 
 def _applied(rule: Rule, decisions: pl.DataFrame) -> pl.Series:
-    found = rule if isinstance(rule, pl.Expr) else rule(decisions)
-    values = decisions.select(found).to_series() if isinstance(found, pl.Expr) else pl.Series(found)
+    try:
+        found = rule if isinstance(rule, pl.Expr) else rule(decisions)
+        values = decisions.select(found).to_series() if isinstance(found, pl.Expr) else pl.Series(found)
+    except pl.exceptions.PolarsError as error:
+        raise InputError(f"A rule fails on the decisions: {str(error).splitlines()[0]}") from error
     if len(values) != decisions.height or values.has_nulls():
         raise InputError(f"A rule must give a value for each of the {decisions.height:,} decisions, and no blanks.")
     return values

@@ -16,6 +16,7 @@ from torchtzmg.data.schema import Pair
 from torchtzmg.exact.tables import Table, Views, state_values
 from torchtzmg.losses.confounding import bias_per_exposure, exposure
 from torchtzmg.losses.score import CUMULATIVE, USES_Q, cumulative_ratio, shrinkage
+from torchtzmg.networks.encoding import Encoder
 from torchtzmg.nuisances.bundle import Fitted, Nuisances, bellman_residuals
 from torchtzmg.nuisances.dynamics import Counts
 from torchtzmg.nuisances.q_functions import of_fold
@@ -79,19 +80,24 @@ class StageGames:
     def _regions(self) -> tuple[Sample, Table]:
         """The sample on states that share their residuals, and the moves between those.
 
-        They are a model's anchors. Without one, states that do not recur go to the nearest of ~sqrt(rows) centres.
+        They are a model's anchors, if there is a model.
         """
         sample, dynamics = self._sample, self._nuisances.dynamics
         if dynamics:
             return dynamics.sample, dynamics.pooled
-        region, views = np.arange(len(sample.states)), None
-        if not sample.states_recur:
-            inputs = self._nuisances.encoder.encode(sample.states).flatten(1).cpu().numpy()
-            count = int(np.clip(np.sqrt(len(inputs)) / 2, 1, _MOST_REGIONS))
-            # States are stored in hash order, so the first few are a random draw.
-            _, first, region = np.unique(vq(inputs, inputs[:count])[0], return_index=True, return_inverse=True)
-            sample, views = sample.merged(sample.states[first], region, region), Views(region, np.ones(len(region)))
-        return sample, replace(Counts.of(sample).table(sample), gamma=min(sample.gamma, _MOST_GAMMA), views=views)
+        return counted_game(sample, None if sample.states_recur else self._nuisances.encoder)
+
+
+def counted_game(sample: Sample, encoder: Encoder | None) -> tuple[Sample, Table]:
+    """The logged moves as a game. With an encoder, each state first goes to the nearest of ~sqrt(rows) centres."""
+    views = None
+    if encoder:
+        inputs = encoder.encode(sample.states).flatten(1).cpu().numpy()
+        count = int(np.clip(np.sqrt(len(inputs)) / 2, 1, _MOST_REGIONS))
+        # States are stored in hash order, so the first few are a random draw.
+        _, first, region = np.unique(vq(inputs, inputs[:count])[0], return_index=True, return_inverse=True)
+        sample, views = sample.merged(sample.states[first], region, region), Views(region, np.ones(len(region)))
+    return sample, replace(Counts.of(sample).table(sample), gamma=min(sample.gamma, _MOST_GAMMA), views=views)
 
 
 def pessimism(fitted: Fitted, duel: Pair, player: int, caution: float) -> np.ndarray:

@@ -1,7 +1,8 @@
 """The nuisances of one sample, and their out-of-fold predictions for a profile."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from copy import deepcopy
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -43,6 +44,11 @@ class Nuisances:
     def counted(self) -> Sample:
         """The sample on the states by which moves are counted: a model's anchors, if there is a model."""
         return self.dynamics.sample if self.dynamics else self.sample
+
+    @property
+    def rows_by_state(self) -> np.ndarray:
+        """For each of the sample's states, those of the state by which it is counted."""
+        return self.dynamics.pooled.by_view(self.counted.state_counts) if self.dynamics else self.sample.state_counts
 
     def remarks(self) -> list[str]:
         """What a result rests on, that is no fault."""
@@ -93,6 +99,10 @@ class Nuisances:
         inside = (np.abs(states.rows - (low + high) / 2) <= (0.5 + _BEYOND) * (high - low)).all(1)
         distance = self.model.anchors.nearest(states)[0] if self.model else np.zeros(len(states))
         return logged | (inside & (distance <= (1 + _BEYOND) * distance[logged].max()))
+
+    def with_own_q(self) -> "Nuisances":
+        shared = (self.sample, self.behaviour, self.encoder, *(self.dynamics.tables if self.dynamics else ()))
+        return replace(self, q=deepcopy(self.q, {id(own): own for own in shared}))
 
     def state_dict(self) -> dict[str, Any]:
         return {"q": self.q.state_dict(), "ratio": self.ratio.state_dict()}

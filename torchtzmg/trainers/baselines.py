@@ -12,6 +12,7 @@ from torchtzmg.data.preparing import sample_of
 from torchtzmg.data.sample import Sample
 from torchtzmg.data.schema import Pair
 from torchtzmg.errors import InputError
+from torchtzmg.estimators.overlap import untried_share
 from torchtzmg.exact.minimax_q import minimax_q_update
 from torchtzmg.exact.tables import solve_stages, state_values
 from torchtzmg.losses.mirror import mirror_steps
@@ -48,6 +49,9 @@ class Baseline(Trainer):
     @property
     def profile(self) -> LearnedProfile:
         return self._class.profile
+
+    def conclude(self) -> Metrics:
+        return untried_share(self.sample, None, self._class.policies(self._class.logits()))
 
     def _parts(self) -> dict[str, Any]:
         return {"policies": self._class}

@@ -182,7 +182,7 @@ class DiscreteBilevel(Bilevel):
     def finished_profile(self) -> Profile:
         if self._nuisances and self.config.caution and self.config.iterate == "last":
             with seeded(self.config.seed, 103):
-                self.warnings += keep_to_evidence(self._nuisances, self._class, None, self.config.seed)
+                self.warnings += keep_to_evidence([self._nuisances] * 2, self._class, None, self.config.seed)
         return super().finished_profile()
 
     def lessons(self) -> dict[str, Any]:
@@ -190,8 +190,11 @@ class DiscreteBilevel(Bilevel):
         return lessons(self._nuisances, policies, self.config.seed, solved=True) if self._nuisances else {}
 
     def conclude(self) -> Metrics:
-        dynamics, policies = self._nuisances and self._nuisances.dynamics, self._class.policies(self._class.logits())
-        overlap = {"overlap/untried_against_response": untried_share(dynamics, policies)} if dynamics else {}
+        dynamics, policies = (
+            self._nuisances.dynamics if self._nuisances else None,
+            self._class.policies(self._class.logits()),
+        )
+        overlap = untried_share(self.sample, dynamics, policies)
         if self.sample.logs.schema.players == 1:
             return overlap
         bound = trivial = float(np.ptp(self.sample.value_range))

@@ -12,7 +12,7 @@ from torchtzmg.data.schema import Pair
 from torchtzmg.estimators.intervals import effective_size, half_width
 from torchtzmg.estimators.lessons import lessons
 from torchtzmg.estimators.overlap import untried_share
-from torchtzmg.exact.tables import seated
+from torchtzmg.exact.tables import action_values, greedy, seated
 from torchtzmg.losses.confounding import plausible_odds
 from torchtzmg.losses.mirror import log_policy, mirror_steps
 from torchtzmg.losses.mixture_search import MixtureSearch, corners_and_centre
@@ -22,6 +22,7 @@ from torchtzmg.losses.score import score
 from torchtzmg.losses.stage_games import StageGames, confounding_weights, kl_weights, pessimism
 from torchtzmg.networks.building import Factory, seeded
 from torchtzmg.nuisances.bundle import Fitted, Nuisances
+from torchtzmg.nuisances.q_functions import NetworkQ
 from torchtzmg.policies.learned import LearnedProfile
 from torchtzmg.policies.profiles import Profile
 from torchtzmg.trainers.base import Metrics, Trainer
@@ -62,6 +63,9 @@ class MinimaxTrainer(Trainer):
         self._clone = self._class.uniform() if components else nuisances.behaviour.clone
         against, earlier = (own and nuisances.planned_policies_of(own) for own in vars(given or Given()).values())
         self._opponent = Opponent(against, config.trust) if against and config.trust is not None else None
+        # Against an opponent each player has a game of their own, and a Q network can follow only one.
+        apart = self._opponent and not nuisances.q.instant
+        self._duels = [nuisances.with_own_q() if apart else nuisances for _ in (0, 1)]
         self._start = earlier or self._clone
         self._rivals = [log_policy(policy) for policy in self._start[::-1]]  # as each player fears the other
         self._mirror_steps = _MIRROR_STEPS if nuisances.q.instant else _LAGGING_MIRROR_STEPS
@@ -94,9 +98,10 @@ class MinimaxTrainer(Trainer):
         wariness = caution * (modelled and self._class.basis is None)
         for player in (0, 1):
             logits = self._class.logits()
-            duel = seated(logits[player], self._rivals[player], player)
-            if opponent:  # each player has a rival of their own, and so a game of their own
-                fitted = self._nuisances.follow(opponent.duel(self._class.policies(duel), player))
+            rival = self._rivals[player] if self._nuisances.dynamics else logits[1 - player]
+            duel = seated(logits[player], rival, player)
+            if opponent:
+                fitted = self._against(opponent, self._class.policies(duel), player)
                 feared = self._games(fitted) + pessimism(fitted, fitted.mean_policies, player, wariness)
                 feared = opponent.stage_games(feared, player)
             else:
@@ -108,6 +113,15 @@ class MinimaxTrainer(Trainer):
             target = self._class.blended(logits, moved, self._games.trust(self.round))
             self._rivals[player], steps = target[1 - player], self._final_steps if last else _FITTING_STEPS
             self._class.fit(player, target[player], visits, steps=steps, pace=max(self.pace, _LEAST_PACE), anneal=last)
+
+    def _against(self, opponent: Opponent, duel: Pair, player: int) -> Fitted:
+        """Without a model no rival is kept from round to round, so the best reply to the last Q stands in."""
+        nuisances = self._duels[player]
+        nuisances.q.pace = self.pace
+        if isinstance(nuisances.q, NetworkQ) and not nuisances.dynamics:
+            gains = action_values(nuisances.q.q.mean(0), duel[player], 1 - player)
+            duel = seated(duel[player], greedy(gains, self._class.legal[1 - player]), player)
+        return nuisances.follow(opponent.duel(duel, player))
 
     @cached_property
     def _odds(self) -> float:
@@ -145,7 +159,7 @@ class MinimaxTrainer(Trainer):
     def finished_profile(self) -> LearnedProfile:
         if self.config.caution and self._class.basis is None:
             with seeded(self.config.seed, 103):
-                self.warnings += keep_to_evidence(self._nuisances, self._class, self._opponent, self.config.seed)
+                self.warnings += keep_to_evidence(self._duels, self._class, self._opponent, self.config.seed)
         return self.profile
 
     def lessons(self) -> dict[str, Any]:
@@ -157,11 +171,11 @@ class MinimaxTrainer(Trainer):
         return found
 
     def conclude(self) -> Metrics:
-        dynamics, policies = self._nuisances.dynamics, self._class.policies(self._class.logits())
-        return {"overlap/untried_against_response": untried_share(dynamics, policies)} if dynamics else {}
+        return untried_share(self.sample, self._nuisances.dynamics, self._class.policies(self._class.logits()))
 
     def _parts(self) -> dict[str, Any]:
-        return {"policies": self._class, "nuisances": self._nuisances}
+        duels = {f"duel_{p}": own.q for p, own in enumerate(self._duels) if own is not self._nuisances}
+        return {"policies": self._class, "nuisances": self._nuisances} | duels
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | ({"rivals": self._rivals} if self._nuisances.dynamics else {})

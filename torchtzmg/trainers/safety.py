@@ -22,16 +22,18 @@ _CHANCY = 0.5  # where chance explains this share of the errors, the rest cannot
 _NEIGHBOURS = 32
 
 
-def keep_to_evidence(nuisances: Nuisances, held: PolicyClass, opponent: Opponent | None, seed: int) -> list[str]:
+def keep_to_evidence(by_player: list[Nuisances], held: PolicyClass, opponent: Opponent | None, seed: int) -> list[str]:
     """Replace each policy that shows no gain by its player's clone, and say so."""
-    trained, clone, notes = held.policies(held.logits()), nuisances.behaviour.clone, []
-    for player in range(nuisances.sample.logs.schema.players):
-        gains = worst_case_gains(nuisances, trained, clone, player, opponent, np.random.default_rng([seed, player]))
+    trained, notes = held.policies(held.logits()), []
+    better = "does better against this opponent" if opponent else "is harder to exploit"
+    for player, nuisances in enumerate(by_player[: by_player[0].sample.logs.schema.players]):
+        clone, rng = nuisances.behaviour.clone, np.random.default_rng([seed, player])
+        gains = worst_case_gains(nuisances, trained, clone, player, opponent, rng)
         if gains.mean() < _ERRORS * standard_error(gains):
             held.revert(player, clone[player])
             notes.append(
-                f"The logs do not show a policy for player {player + 1} that is harder to exploit than the logged "
-                "play, so that player's policy is a clone of it. More logs, or more varied ones, would help."
+                f"The logs do not show a policy for player {player + 1} that {better} than the logged play, so that "
+                "player's policy is a clone of it. More logs, or more varied ones, would help."
             )
     return notes
 

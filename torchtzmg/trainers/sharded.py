@@ -48,6 +48,9 @@ class ShardedTrainer(Trainer):
     def finished_profile(self) -> Profile:
         return self._holder.finished_profile()
 
+    def conclude(self) -> Metrics:
+        return self._holder.conclude()
+
     def lessons(self) -> dict[str, Any]:
         return self._holder.lessons()
 
