@@ -16,7 +16,6 @@ from torchtzmg.online.searched_response import search_bot
 
 OTHERS = [
     "connect_four(rows=3,columns=4,x_in_row=3)",
-    "clobber(rows=3,columns=4)",
     "nim(pile_sizes=1;3;5)",
     "hex(board_size=3)",
     "misere(game=tic_tac_toe())",

@@ -13,7 +13,7 @@ import torchtzmg as tz
 
 BOARDS = ("tic_tac_toe", "connect_four(rows=3,columns=4,x_in_row=3)", "nim(pile_sizes=1;3;5)")
 GAMES = ("soccer", "dribble", "rbrps2", "pursuit", "random", "oshi_zumo(coins=10,size=2,min_bid=1)", *BOARDS)
-SIZES = (100, 1000, 4000)
+SIZES, THIN = (100, 1000, 4000), 300
 
 
 def setting(name: str, narrow: bool) -> tuple:
@@ -30,9 +30,9 @@ def beside_clone(name: str, narrow: bool, games: int, seed: int) -> list[float]:
 
 
 def bounds_held(name: str, seed: int) -> list[bool]:
-    """For a bi-level run on 1,000 games: its own bound, and what `exploit` says of it from 1,000 others."""
+    """For a bi-level run on thin logs: its own bound, and what `exploit` says of it from as many others."""
     game, logging = setting(name, narrow=False)
-    logs, others = tz.collect(game, 2000, logging, seed=seed).split(0.5)
+    logs, others = tz.collect(game, 2 * THIN, logging, seed=seed).split(0.5)
     run = train(logs, game.gamma, seed=seed, method="bilevel")
     truth, found = tz.score(game, run).exploitability, tz.exploitability(others, run, seed=seed, progress=False)["drl"]
     spans = (

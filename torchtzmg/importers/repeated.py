@@ -41,7 +41,7 @@ def import_repeated(
         if order or "step" in sheet:
             sheet = sheet.take(sheet.moments(plain_name(order or "step")).argsort(kind="stable"))
     with sheet.locating():
-        sheet.numbers("reward")
+        reward = pl.Series("reward", sheet.numbers("reward"))
         who = [identifiers(sheet, name) for name in people]
         moves = pl.DataFrame([sheet.labels(f"action_{player}") for player in (1, 2)])
     history = {
@@ -53,4 +53,6 @@ def import_repeated(
     }
     kept = sheet.frame.drop("episode", "step", "terminated", "truncated", strict=False)
     group = [] if GROUP in sheet else [who[0].alias(GROUP)]
-    return kept.with_columns(*moves.select(**history), *group, episode=pl.int_range(pl.len()), terminated=1)
+    return kept.with_columns(
+        *moves, reward, *moves.select(**history), *group, episode=pl.int_range(pl.len()), terminated=1
+    )
