@@ -13,7 +13,7 @@ import torchtzmg as tz
 
 BOARDS = ("tic_tac_toe", "connect_four(rows=3,columns=4,x_in_row=3)", "nim(pile_sizes=1;3;5)")
 GAMES = ("soccer", "dribble", "rbrps2", "pursuit", "random", "oshi_zumo(coins=10,size=2,min_bid=1)", *BOARDS)
-SIZES, THIN = (100, 1000, 4000), 300
+THIN = 300
 
 
 def setting(name: str, narrow: bool) -> tuple:
@@ -49,14 +49,15 @@ class Safety(Trials):
     parts: tuple[str, ...] = ("cloning", "bounds")
     games: tuple[str, ...] = GAMES
     kinds: tuple[str, ...] = ("soccer", "tic_tac_toe", "dribble")
+    sizes: tuple[int, ...] = (100, 1000, 4000)
     trials: int = 2
     bound_trials: int = 20
 
     def run(self) -> None:
         if "cloning" in self.parts:
-            header("Game", *(f"{width} {games:,}" for width, games in product(("Wide", "Narrow"), SIZES)))
+            header("Game", *(f"{width} {games:,}" for width, games in product(("Wide", "Narrow"), self.sizes)))
             for name in self.games:
-                cases = product([name], (False, True), SIZES, self.seeds(self.trials))
+                cases = product([name], (False, True), self.sizes, self.seeds(self.trials))
                 found = np.reshape(self.each(lambda case: beside_clone(*case), cases), (-1, self.trials, 2))
                 row(name, *(f"{ours:.2f} / {clone:.2f}" for ours, clone in found.mean(1)))
         if "bounds" in self.parts:

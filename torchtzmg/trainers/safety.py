@@ -19,6 +19,7 @@ _DRAWS_PER_FOLD, _LEAST_ROWS = 2, 10
 _ERRORS = 1.0  # standard errors by which the mean gain must clear 0
 _TOLERANCE, _MOST_GAMMA = 1e-3, 0.995  # drawn errors could pay for circling for ever
 _CHANCY = 0.5  # where chance explains this share of the errors, the rest cannot be told from it
+_UNEXPLAINED = 0.5  # a share of the rewards' variance
 _NEIGHBOURS = 32
 
 
@@ -78,8 +79,13 @@ def _plausible_games(
     if chance > _CHANCY * np.mean(errors[rows == 1] ** 2):
         yield from dynamics.tables
         return
-    points = comparable(encoder.encode(sample.states).flatten(1).cpu().numpy())
-    near = guessed[nearest(points, points[sample.state[rows == 1]], min(_NEIGHBOURS, len(guessed)))] * side[:, None]
+    paid, missed = sample.logs.reward[rows == 1], dynamics.held_out_errors(0 * values)[0][rows == 1]
+    if np.mean(missed**2) > _UNEXPLAINED * paid.var() > 0:  # a model that misses most rewards may be wrong anywhere
+        alike = rng.integers(len(guessed), size=(len(values), _NEIGHBOURS))
+    else:
+        points = comparable(encoder.encode(sample.states).flatten(1).cpu().numpy())
+        alike = nearest(points, points[sample.state[rows == 1]], min(_NEIGHBOURS, len(guessed)))
+    near = guessed[alike] * side[:, None]
     for table in dynamics.tables * _DRAWS_PER_FOLD:
         drawn = np.take_along_axis(near[..., None], rng.integers(near.shape[1], size=sample.shape), axis=1)
         yield replace(table, reward=table.reward + (sample.cell_counts == 0) * drawn)
