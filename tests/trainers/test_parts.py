@@ -106,4 +106,4 @@ def test_the_ratio_says_which_states_a_limited_policy_must_serve(visited):
 def test_optimiser_settings_reach_the_networks(setting):
     logs = tz.collect(SMALL, 300)
     usual, changed = (train(logs, **own).profile.probs([[0], [1]])[1] for own in ({}, setting))
-    assert np.abs(usual - changed).max() > 1e-3
+    assert np.abs(np.log(usual / changed)).max() > 0.1

@@ -115,7 +115,7 @@ def exploitability(
             raise InputError("--by audits the logged players, so it goes with --profile logged.")
         loaded.on(sample.states[:_PROBED_STATES])  # a profile that does not fit the logs is refused before any training
     with showing(progress), networks.torch_settings(config), seeded(config.seed, 6):
-        nuisances = fit_nuisances(sample, config, networks)
+        nuisances = fit_nuisances(sample, config, networks, solvable=bool(labels))
         if labels and nuisances.dynamics is None:
             raise InputError(
                 "--by needs a model of the game, and these states are too many-sided. Pass --nuisances model."

@@ -9,7 +9,6 @@ from torchtzmg.data.blocks import blocks
 from torchtzmg.data.cells import has_choice, take_turns
 from torchtzmg.data.cut_offs import completed, refuse_hidden_clock
 from torchtzmg.data.drift import balanced
-from torchtzmg.data.limits import MAX_CELLS, check_limit
 from torchtzmg.data.logs import Logs
 from torchtzmg.data.sample import Sample, discounted_steps
 from torchtzmg.data.states import States
@@ -46,8 +45,6 @@ def make_sample(logs: Logs, gamma: float, horizon: int | None = None, folds: int
     step = None if horizon is None else np.concatenate([logs.step, logs.lengths[continued]])
     states, which = States(logs.schema, np.vstack([logs.obs, logs.last_obs[continued]]), masks, step).distinct()
     states = replace(states, mover=_movers(states, which[: len(logs)], logs.step))
-    cells = len(states) * states.cells_per_state
-    check_limit(cells, MAX_CELLS, "states times pairs of actions", "Work in smaller pieces with --shard-rows.")
     state, last_state = which[: len(logs)], np.full(logs.n_episodes, -1)
     last_state[continued] = which[len(logs) :]
     ended = logs.following(np.zeros(len(logs), dtype=bool), logs.terminated)

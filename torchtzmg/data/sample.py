@@ -88,6 +88,7 @@ class Sample:
 
     @cached_property
     def shape(self) -> tuple[int, int, int]:
+        self.states.check_size()
         return len(self.states), *self.states.cell_shape
 
     @cached_property
@@ -197,7 +198,7 @@ class Sample:
         """Legal cells that the logged players avoid, as opposed to those that the logs merely happen to miss."""
         rows, legal = self.cell_counts, self.states.legal_pairs
         played = (rows.sum((0, 2)) > 0)[:, None] & (rows.sum((0, 1)) > 0)
-        well_visited = self.state_counts >= _ROWS_PER_MOVE * legal.sum((1, 2))
+        well_visited = self.state_counts >= _ROWS_PER_MOVE * self.states.n_legal_pairs
         return legal & (rows == 0) & (~played | well_visited[:, None, None])
 
     @cached_property

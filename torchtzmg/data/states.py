@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from torchtzmg.data.cells import cell_shape, joint
+from torchtzmg.data.limits import MAX_CELLS, check_limit
 from torchtzmg.data.schema import Pair, Schema
 
 _CACHED_NUMBERS = 30_000
@@ -84,7 +85,17 @@ class States:
 
     @cached_property
     def legal_pairs(self) -> np.ndarray:
+        self.check_size()
         return joint(self.legal, self.cell_shape)
+
+    @cached_property
+    def n_legal_pairs(self) -> np.ndarray:
+        return self.legal[0].sum(1) * self.legal[1].sum(1)
+
+    def check_size(self) -> None:
+        """For work that needs an array over every state's cells."""
+        remedy = "Work in smaller pieces with --shard-rows."
+        check_limit(len(self) * self.cells_per_state, MAX_CELLS, "states times pairs of actions", remedy)
 
     @cached_property
     def rows(self) -> np.ndarray:

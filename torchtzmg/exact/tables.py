@@ -16,6 +16,7 @@ from torchtzmg.exact.matrix_games import Solution, solve_matrix_games
 EXACT = 1e-13
 _MAX_SWEEPS = 100_000
 _SWEEPS_BEFORE_SOLVING, _KRYLOV_STEPS, _DIVERGED = 40, 200, 1e6
+_LARGE = 100_000  # transitions: smaller tables are solved sooner than a thread starts
 _LEAPS = range(40, 200, 10)
 _ENDLESS = "Values do not settle: with a discount of 1, play must end. Give a --gamma below 1, or a --horizon."
 
@@ -91,6 +92,10 @@ class Table:
     gamma: float
     views: Views | None = None
 
+    @property
+    def is_large(self) -> bool:
+        return bool(self.transitions.nnz > _LARGE)
+
     def by_view(self, per_state: np.ndarray) -> np.ndarray:
         return per_state if self.views is None else per_state[self.views.state]
 
@@ -115,8 +120,8 @@ class Table:
     def chain(self, policies: Pair) -> sparse.csr_array:
         """Discounted state-to-state probabilities under the policies."""
         weights = self.gamma * self.played(policies).ravel()
-        starts = np.arange(0, weights.size + 1, self.reward[0].size)
-        return sparse.csr_array((weights, np.arange(weights.size), starts)) @ self.transitions
+        starts = np.arange(0, weights.size + 1, self.reward[0].size, dtype=self.transitions.indices.dtype)
+        return sparse.csr_array((weights, np.arange(weights.size, dtype=starts.dtype), starts)) @ self.transitions
 
     def values(self, policies: Pair, tolerance: float = EXACT) -> np.ndarray:
         reward = self.by_state(state_values(self.by_view(self.reward), policies))

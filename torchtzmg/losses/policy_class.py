@@ -121,6 +121,16 @@ class NetworkPolicies(PolicyClass):
         self._fitters = {player: Fitter(network, config, rate) for player, network in module.networks.items()}
         self._inputs, self._untrained = encoder.encode(states), deepcopy(self.state_dict())
 
+    def logits(self) -> Pair:
+        """The profile's, without encoding the states again."""
+        first, second = (
+            predict(self._fitters[str(player)].network, self._inputs, 1)[0].double().cpu().numpy()
+            if str(player) in self._fitters
+            else np.zeros(legal.shape)
+            for player, legal in enumerate(self.legal)
+        )
+        return first, second
+
     def revert(self, player: int, clone: np.ndarray) -> None:
         if fitter := self._fitters.get(str(player)):
             fitter.load_state_dict(self._untrained[str(player)])

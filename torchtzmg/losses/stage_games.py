@@ -17,7 +17,7 @@ from torchtzmg.exact.tables import Table, Views, state_values
 from torchtzmg.losses.confounding import bias_per_exposure, exposure
 from torchtzmg.losses.score import CUMULATIVE, USES_Q, cumulative_ratio, shrinkage
 from torchtzmg.networks.encoding import Encoder
-from torchtzmg.nuisances.bundle import Fitted, Nuisances, bellman_residuals
+from torchtzmg.nuisances.bundle import ROUGH, Fitted, Nuisances, bellman_residuals
 from torchtzmg.nuisances.dynamics import Counts
 from torchtzmg.nuisances.q_functions import of_fold
 
@@ -28,7 +28,6 @@ _EXTRA_SHRINKAGE = 4.0  # a max-min seeks out the noisiest cells, which an avera
 _PESSIMISM, _SLIGHT = 2.5, 0.2  # in standard deviations over the folds; a spread, relative to the largest value
 _LEAST_DEFERENCE, _DEFERENCE_SLOPE = 0.35, 1.3  # to uniform play; per share of its entropy that the players lack
 _CONFOUNDED, _POOLED_ROWS = 2.0, 3.0  # two moves may each be off; rows of the mean exposure at every state
-_ROUGH = 1e-4  # a tolerance
 _SHARED_SPREAD, _LEAST_CAUTION = 0.3, 0.35
 
 
@@ -113,8 +112,7 @@ def pessimism(fitted: Fitted, duel: Pair, player: int, caution: float) -> np.nda
     # Small disagreements are left to the KL term: as penalties they would break ties that the game really has.
     spread *= (dynamics.sample.cell_counts == 0) * spread / (spread + _SLIGHT * np.abs(fitted.values).max() + 1e-300)
     feared = replace(model, reward=model.reward + (2 * player - 1) * caution * _PESSIMISM * spread)
-    expected = model.q(of_fold(fitted.policies, 0), _ROUGH)
-    return model.by_view(feared.q(duel, _ROUGH).clip(*fitted.sample.value_range) - expected)
+    return model.by_view(feared.q(duel, ROUGH).clip(*fitted.sample.value_range) - fitted.pooled_q)
 
 
 def kl_weights(fitted: Fitted) -> np.ndarray:

@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_limits
 from torch import Tensor, nn
 from torch.nn import functional
 
+from torchtzmg import threads
 from torchtzmg.errors import InputError
 
 Factory = Callable[[tuple[int, ...], int], nn.Module]
@@ -22,6 +23,11 @@ _PREDICTION_ROWS, _NUMBERS_AT_ONCE = 4096, 100_000
 
 class Ensemble(nn.Module):
     """Networks of one shape: `[members, batch, ...]` to `[members, batch, outputs]`."""
+
+    def through(self, inputs: Tensor, *heads: Tensor) -> list[Tensor]:
+        """The outputs times each of these matrices."""
+        outputs = self(inputs)
+        return [outputs @ head for head in heads]
 
     def squared_norm(self) -> Tensor | float:
         """Of the weights, without biases, for a Gaussian prior."""
@@ -52,6 +58,13 @@ class StackedMlp(Ensemble):
         self.biases = nn.ParameterList(torch.zeros(members, 1, shape[1]) for shape in shapes)
 
     def forward(self, inputs: Tensor) -> Tensor:
+        return torch.baddbmm(*self._last_layer(inputs))
+
+    def through(self, inputs: Tensor, *heads: Tensor) -> list[Tensor]:
+        bias, hidden, weight = self._last_layer(inputs)
+        return [torch.baddbmm(bias @ head, hidden, weight @ head) for head in heads]  # weights are fewer than rows
+
+    def _last_layer(self, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         *hidden_layers, (last_weight, last_bias) = zip(self.weights.parameters(), self.biases.parameters(), strict=True)
         hidden = inputs.flatten(2)
         for depth, (weight, bias) in enumerate(hidden_layers):
@@ -61,7 +74,7 @@ class StackedMlp(Ensemble):
                 hidden = functional.silu(gate) * value + hidden if depth else functional.silu(gate) * value
             else:
                 hidden = layer.relu_() if self.layers == "relu" else functional.silu(layer)
-        return torch.baddbmm(last_bias, hidden, last_weight)
+        return last_bias, hidden, last_weight
 
     def input_norms(self, groups: Tensor, per_unit: bool) -> Tensor:
         squares = groups @ self.weights[0][:, : groups.shape[1]] ** 2
@@ -153,9 +166,12 @@ def plain_torch() -> Iterator[None]:
 
 @contextmanager
 def one_thread(wanted: bool = True) -> Iterator[None]:
-    """Our networks are too small to gain from threads, and on a busy machine waiting threads slow them tenfold."""
+    """Our networks are too small to gain from threads, and on a busy machine waiting threads slow them tenfold.
+
+    The caller's threads go to whole tasks instead.
+    """
     before = torch.get_num_threads()
-    with threadpool_limits(1 if wanted else None, user_api="blas"):
+    with threadpool_limits(1 if wanted else None, user_api="blas"), threads.allowed(before if wanted else 1):
         torch.set_num_threads(1 if wanted else before)
         try:
             yield

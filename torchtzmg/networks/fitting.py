@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.optim.adamw import adamw
 
 from torchtzmg.config import FitConfig
 from torchtzmg.errors import InputError
@@ -17,7 +18,9 @@ from torchtzmg.networks.building import is_matrix, pick_device
 _HELD_OUT_BATCH = 2048
 _WARM_UP_STEPS, _REDRAW_STEPS = 30, 100
 _DRAWS_AT_ONCE = 400_000  # for each member
-_MOMENTA = (0.9, 0.99)  # fits are short, so the second moment must adapt sooner than Adam's default lets it
+_WIDE = 32  # classes
+# Fits are short, so the second moment must adapt sooner than Adam's default lets it.
+_ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.99, "eps": 1e-8, "amsgrad": False, "maximize": False}
 
 Loss = Callable[[Tensor], Tensor]  # from row indices [members, batch] to their mean loss
 
@@ -33,7 +36,10 @@ def take(table: Tensor, rows: Tensor) -> Tensor:
 
 
 def log_loss(logits: Tensor, labels: Tensor) -> Tensor:
-    """Per row, from `[members, rows, classes]`. A softmax over a short last axis is slow, so the classes move in."""
+    """Per row, from `[members, rows, classes]`. A softmax over a short last axis is slow, so few classes move in."""
+    if logits.shape[-1] >= _WIDE:
+        losses = functional.cross_entropy(logits.flatten(0, -2), labels.flatten(), reduction="none", ignore_index=-1)
+        return losses.view(labels.shape)
     return functional.cross_entropy(logits.movedim(-1, 1), labels, reduction="none", ignore_index=-1)
 
 
@@ -48,19 +54,29 @@ def _without_denormals() -> Iterator[None]:
         torch.set_flush_denormal(was_on)
 
 
+def drawn_seed() -> int:
+    """From torch's generator, for draws that must not depend on which thread comes first."""
+    return int(torch.randint(2**62, (), device="cpu"))
+
+
 class Fitter:
-    """A network with its optimiser. `rate` is its usual largest step size, which the user's setting replaces."""
+    """A network with AdamW's moments. `rate` is its usual largest step size, which the user's setting replaces.
+
+    The update is torch's functional one: its optimiser classes take seconds to import, and slow every step.
+    """
 
     def __init__(self, network: nn.Module, config: FitConfig, rate: float, decay: float = 0.0) -> None:
         self.device, self._batch = pick_device(config.device), config.batch_size
         self.network, self._rate = network.to(self.device), config.learning_rate or rate
-        parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
-        matrices, others = ([p for p in parameters if is_matrix(p) == wanted] for wanted in (True, False))
-        groups: list[dict[str, Any]] = [{"params": matrices, "weight_decay": decay}, {"params": others}]
-        fused = all(parameter.is_contiguous() for parameter in parameters)  # that kernel ignores strides
-        self._optimiser = torch.optim.AdamW(
-            groups if decay else parameters, betas=_MOMENTA, weight_decay=0.0, fused=fused
-        )
+        parameters: list[Tensor] = [parameter for parameter in network.parameters() if parameter.requires_grad]
+        decaying = [p for p in parameters if decay and is_matrix(p)]
+        self._groups = [(decaying, decay), ([p for p in parameters if not (decay and is_matrix(p))], 0.0)]
+        self._fused = all(parameter.is_contiguous() for parameter in parameters)  # that kernel ignores strides
+        self._moments = {p: self._no_moments(p) for group, _ in self._groups for p in group}
+
+    def _no_moments(self, parameter: Tensor) -> dict[str, Tensor]:
+        step = torch.zeros((), device=self.device if self._fused else "cpu")
+        return {"step": step, "exp_avg": torch.zeros_like(parameter), "exp_avg_sq": torch.zeros_like(parameter)}
 
     @_without_denormals()
     def fit(
@@ -74,6 +90,7 @@ class Fitter:
         checks: int = 12,
         redraw: Callable[[], np.ndarray] | None = None,
         batches: int = 1,
+        seed: int | None = None,
     ) -> None:
         """Take gradient steps on rows drawn by `weights`. With `held_out` weights, keep the best state on those.
 
@@ -82,12 +99,13 @@ class Fitter:
         """
         if not weights.any():
             return
+        self._rng = np.random.default_rng(drawn_seed() if seed is None else seed)
         trial = None if held_out is None else self._draw(held_out, _HELD_OUT_BATCH)
         best_loss, best_state, misses = np.inf, None, 0
         for step, rows in enumerate(self._batches(weights, steps, batches * self._batch, redraw)):
             value = loss(rows)
             schedule = min(1, (step + 1) / _WARM_UP_STEPS, 2 * (1 - step / steps)) if anneal else 1
-            self._descend(value, self._rate * pace * schedule)
+            self.descend(value, self._rate * pace * schedule)
             if trial is not None and (steps - 1 - step) % max(1, steps // checks) == 0:
                 with torch.no_grad():
                     self.network.eval()
@@ -112,24 +130,36 @@ class Fitter:
             self.network.train()
             yield from self._draw(weights, count * size).view(len(weights), count, -1).transpose(0, 1).contiguous()
 
-    def _descend(self, loss: Tensor, rate: float) -> None:
-        for group in self._optimiser.param_groups:
-            group["lr"] = rate
-        self._optimiser.zero_grad()
+    def descend(self, loss: Tensor, rate: float) -> None:
+        for parameter in self._moments:
+            parameter.grad = None
         loss.backward()
-        self._optimiser.step()
+        with torch.no_grad():
+            for group, decay in self._groups:
+                if not (used := [p for p in group if p.grad is not None]):
+                    continue
+                steps, means, squares = map(list, zip(*(self._moments[p].values() for p in used), strict=True))
+                gradients: list[Any] = [p.grad for p in used]
+                adamw(
+                    used, gradients, means, squares, [], steps, fused=self._fused, lr=rate, weight_decay=decay, **_ADAM
+                )
 
     def _draw(self, weights: np.ndarray, count: int) -> Tensor:
-        # The tiny term lets a member whose folds hold no usable row draw something.
-        cumulative = torch.from_numpy(np.cumsum(weights + 1e-300, axis=1))
-        points = torch.rand(len(weights), count, dtype=torch.float64) * cumulative[:, -1:]
-        return torch.searchsorted(cumulative, points).to(self.device)
+        """Systematic sampling, shuffled: each row comes as often as its weight says, to within one."""
+        drawn = np.empty((len(weights), count), dtype=np.int64)
+        for own, rows in zip(weights, drawn, strict=True):
+            cumulative = np.cumsum(own + 1e-300)  # the tiny term lets a member without usable rows draw something
+            rows[:] = np.searchsorted(cumulative, (np.arange(count) + self._rng.random()) / count * cumulative[-1])
+            self._rng.shuffle(rows)
+        return torch.from_numpy(drawn).to(self.device)
 
     def state_dict(self) -> dict[str, Any]:
-        moments = self._optimiser.state_dict()["state"]
-        return {"network": dict(self.network.state_dict()), "optimiser": {str(i): own for i, own in moments.items()}}
+        moments = {str(index): own for index, own in enumerate(self._moments.values())}
+        return {"network": dict(self.network.state_dict()), "optimiser": moments}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.network.load_state_dict(state["network"])
-        moments = {int(index): deepcopy(own) for index, own in state["optimiser"].items()}
-        self._optimiser.load_state_dict(self._optimiser.state_dict() | {"state": moments})
+        for index, parameter in enumerate(self._moments):
+            self._moments[parameter] = self._no_moments(parameter)
+            for name, stored in state["optimiser"].get(str(index), {}).items():
+                self._moments[parameter][name].copy_(stored)

@@ -23,7 +23,9 @@ class Taming(nn.Module):
         """`limits` is `[5, columns]`: the least, the most, both fences and a unit. With None, nothing is changed."""
         super().__init__()
         self.active = limits is not None
-        self.register_buffer("limits", torch.tensor(np.array(limits if self.active else [], float)), persistent=False)
+        self.register_buffer(
+            "limits", torch.tensor(np.asarray(limits if self.active else [], float).copy()), persistent=False
+        )
         self.squeezes = self.active and bool((self.limits[:2] != self.limits[2:4]).any())
 
     @staticmethod

@@ -17,7 +17,7 @@ from torchtzmg.nuisances.outcomes import roaming_axes
 
 # The budget for anchors that one episode alone visits: as many as make _LONE_CELLS, within these limits.
 _LONE_CELLS, _LEAST_LONE, _MOST_LONE = 100_000, 400, 5000
-_MOST_LONE_CELLS = 500_000  # with very many actions, this comes before _LEAST_LONE
+_MOST_LONE_CELLS = 200_000  # with very many actions, this comes before _LEAST_LONE
 _PER_AXIS = 40  # on one or two continuous axes, more than this along each add only time
 _NEIGHBOUR = 10  # the distance to this neighbour measures how sparse the logs are at a point
 _SPREADING = 1.5  # the power of that distance by which points are drawn
@@ -130,7 +130,9 @@ class Anchors:
         )
         arrivals = sparse.csr_array(entries, (len(points), len(keys)))
         arrivals.eliminate_zeros()
-        return arrivals @ sparse.csr_array((1 / np.bincount(place)[place], (place, np.arange(len(self)))))
+        landing = arrivals @ sparse.csr_array((1 / np.bincount(place)[place], (place, np.arange(len(self)))))
+        narrow = landing.indices.astype(np.int32), landing.indptr.astype(np.int32)  # every table inherits the type
+        return sparse.csr_array((landing.data, *narrow), landing.shape)
 
     def imagined(self, points: np.ndarray, legality: Legality | None) -> States:
         """States at new combinations of the anchors' levels. They are left out if their legal moves are unclear."""

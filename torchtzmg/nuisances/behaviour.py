@@ -4,21 +4,22 @@ from functools import cached_property
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from torchtzmg.config import FitConfig
 from torchtzmg.data.checks import contradictions, players_correlated
 from torchtzmg.data.sample import Sample
 from torchtzmg.data.schema import Pair
 from torchtzmg.errors import InputError
-from torchtzmg.networks.building import Factory, build_network, pair_head, pick_device, predict, seeded
+from torchtzmg.networks.building import Factory, pick_device, seeded
 from torchtzmg.networks.encoding import Encoder
-from torchtzmg.networks.fitting import Fitter, log_loss, take, training_weights
+from torchtzmg.networks.fitting import Fitter, take, training_weights
+from torchtzmg.nuisances.pair_networks import PairNetwork, pair_network
 
 _PRIOR_ROWS = np.array([0.01, 0.1, 0.3, 1, 3, 10, 30, 100, 1000])
 _FEW_STATES = 30  # counts alone serve these
 _LEAST_LEFT = 1e-3  # for untried actions, so that a learner can still move to them
-_STEPS_PER_ROOT_ROW, _STEPS, _HIDDEN = 4, (200, 1500), (48, 48)
+_STEPS_PER_ROOT_ROW, _STEPS = 4, (200, 1500)
 _NEVER, _SHORTFALL_ERRORS = 0.005, 4.0  # a fitted probability; standard errors
 _RATE, _DECAY = 0.01, 0.1
 
@@ -164,29 +165,26 @@ class Behaviour:
 
     def _network_prior(self) -> np.ndarray:
         sample, (encoder, network) = self._sample, (self._earlier or self)._trained
-        outputs = predict(network, encoder.encode(sample.states), sample.n_folds)
-        logits = self._logits(outputs, torch.tensor(~sample.states.legal_pairs, device=outputs.device))
-        return logits.softmax(-1).view(-1, *sample.shape).cpu().numpy() + 1e-9 * sample.states.legal_pairs
-
-    def _logits(self, outputs: Tensor, illegal: Tensor) -> Tensor:
-        return pair_head(outputs, *self._sample.shape[1:]).masked_fill(illegal, -1e4).flatten(-2)
+        legal = torch.tensor(sample.states.legal_pairs, device=pick_device(self._config.device))
+        joint = network.joint(encoder.encode(sample.states), legal, sample.n_folds)
+        return joint.cpu().numpy() + 1e-9 * sample.states.legal_pairs
 
     @cached_property
-    def _trained(self) -> tuple[Encoder, nn.Module]:
+    def _trained(self) -> tuple[Encoder, PairNetwork]:
         sample, device = self._sample, pick_device(self._config.device)
         encoder = (self._encoder or Encoder.fit(sample.states)).suited_to(self._factory, sample.states).to(device)
-        pairs = sample.states.cells_per_state
-        inputs, illegal = encoder.encode(sample.states), torch.tensor(~sample.states.legal_pairs, device=device)
+        inputs, legal = encoder.encode(sample.states), torch.tensor(sample.states.legal_pairs, device=device)
         state, pair = (torch.tensor(part, device=device) for part in (sample.state, sample.pair))
 
         def loss(rows: Tensor) -> Tensor:
-            logits = self._logits(network(take(inputs, state[rows])), take(illegal, state[rows]))
-            return log_loss(logits, pair[rows]).mean()
+            at = state.take(rows)
+            return network.losses(take(inputs, at), [take(own, at) for own in handicaps], pair.take(rows)).mean()
 
         weights = training_weights(sample.fold, sample.n_folds, sample.weight)
         steps = self._config.steps(np.clip(_STEPS_PER_ROOT_ROW * np.sqrt(len(state)), *_STEPS))
         with seeded(self._config.seed, 2):
-            network = build_network(self._factory, "behaviour_network", sample.n_folds, encoder.shape, pairs, _HIDDEN)
+            network = pair_network(self._factory, sample.n_folds, encoder.shape, sample.states.cell_shape)
+            handicaps = network.handicaps(legal)
             Fitter(network, self._config, _RATE, _DECAY).fit(
                 loss, weights, steps, anneal=True, held_out=sample.weight - weights
             )

@@ -17,10 +17,11 @@ from torchtzmg.networks.encoding import Encoder
 from torchtzmg.nuisances.behaviour import Behaviour
 from torchtzmg.nuisances.dynamics import Dynamics
 from torchtzmg.nuisances.model import Model
-from torchtzmg.nuisances.q_functions import Nuisance
+from torchtzmg.nuisances.q_functions import Nuisance, of_fold
 from torchtzmg.nuisances.ratios import ModelRatio
 from torchtzmg.policies.profiles import LoggedProfile, Profile
 
+ROUGH = 1e-4  # a tolerance
 _MOST_TRIES = 200
 _BEYOND = 0.25  # of the logged range, or of the furthest that a logged state is from its anchor
 
@@ -137,14 +138,21 @@ class Fitted:
     def values(self) -> np.ndarray:
         return state_values(self.q, self.policies)
 
+    @property
+    def _dynamics(self) -> Dynamics:
+        if self.nuisances.dynamics is None:
+            raise TypeError("This needs a model or tables.")
+        return self.nuisances.dynamics
+
     @cached_property
     def backups(self) -> np.ndarray:
         """Each fold's model applied to the folds' mean values, so that they differ in one step only."""
-        dynamics = self.nuisances.dynamics
-        if dynamics is None:
-            raise TypeError("Backups need a model or tables.")
-        values = dynamics.pooled.by_state(self.values.mean(0))
-        return np.stack([table.backup(values) for table in dynamics.tables])
+        values = self._dynamics.pooled.by_state(self.values.mean(0))
+        return np.stack([table.backup(values) for table in self._dynamics.tables])
+
+    @cached_property
+    def pooled_q(self) -> np.ndarray:
+        return self._dynamics.pooled.q(of_fold(self.policies, 0), ROUGH)
 
     @cached_property
     def residuals(self) -> np.ndarray:

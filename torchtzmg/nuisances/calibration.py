@@ -7,6 +7,7 @@ the log-probabilities, undoes both.
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from scipy import optimize, special
 from torch import Tensor
 
@@ -55,3 +56,11 @@ class Calibration:
         probs = special.softmax(np.interp(log_probs, _KNOTS, self.curve, left=-np.inf), axis=1)
         row, rank = np.nonzero(probs > _NEGLIGIBLE)
         return row, classes[row, rank], probs[row, rank] / np.bincount(row, probs[row, rank])[row]
+
+    def sampled(self, logits: Tensor, count: int, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Like a call, from so many evenly spaced draws. Rows with equal offsets and chances get equal classes."""
+        bent = np.interp(logits.log_softmax(1).cpu().numpy(), _KNOTS, self.curve, left=-np.inf)
+        cumulative = torch.from_numpy(bent).softmax(1).cumsum(1)
+        drawn = torch.searchsorted(cumulative, torch.from_numpy((np.arange(count) + offsets[:, None]) / count))
+        classes = drawn.clamp(max=logits.shape[1] - 1).numpy().ravel()
+        return np.arange(len(logits)).repeat(count), classes, np.full(len(classes), 1 / count)

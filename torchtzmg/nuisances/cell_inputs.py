@@ -48,7 +48,7 @@ class CellInputs:
                 extra += [gaps < 0, gaps == 0, gaps > 0]
             return with_extra_inputs(take(encoded, state), torch.cat(extra, 1)).unflatten(0, cells.shape)
 
-        count = states.legal_pairs.size
+        count = len(states) * states.cells_per_state
         if not 0 < count * (encoded[:1].numel() + sum(self._n_actions)) <= _MOST_STORED:
             return feed
         return partial(take, feed(torch.arange(count, device=self._device)))

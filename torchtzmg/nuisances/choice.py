@@ -41,6 +41,7 @@ def fit_nuisances(
     earlier: Nuisances | None = None,
     later: Shards | None = None,
     also: States | None = None,
+    solvable: bool = False,
 ) -> Nuisances:
     """Fit whatever the settings ask for. Q and the ratio are fitted to a profile later, as they follow it.
 
@@ -50,17 +51,20 @@ def fit_nuisances(
         earlier: another shard's, whose networks are kept.
         later: further shards, whose moves are counted too.
         also: states that the nuisances' sample must hold, though they have no rows.
+        solvable: the caller must solve the game, so a coarse model is better than none.
     """
     networks = networks or Networks()
     if sample.logs.controls is not None:
         raise InputError("Continuous actions need --method bilevel to train, and --estimator bilevel to evaluate.")
     if not sample.usable.any():
         raise InputError("No row has a known outcome: every episode is one cut-off step without next_obs_* columns.")
+    if not for_planning or config.nuisances in ("tabular", "network"):  # only a model's anchors can stand in
+        sample.states.check_size()
     images = images_of(sample)
     source, encoder, model = (
         (earlier.source, earlier.encoder, earlier.model)
         if earlier
-        else _chosen(with_images(images), config, networks, for_planning, 1 + len(later or ()), also)
+        else _chosen(with_images(images), config, networks, for_planning, solvable, 1 + len(later or ()), also)
     )
     for image in images[1:] if source == "tabular" else ():
         images[0] = sample = sample.including(image.states)
@@ -93,7 +97,13 @@ def fit_nuisances(
 
 
 def _chosen(
-    sample: Sample, config: FitConfig, networks: Networks, for_planning: bool, pieces: int, also: States | None
+    sample: Sample,
+    config: FitConfig,
+    networks: Networks,
+    for_planning: bool,
+    solvable: bool,
+    pieces: int,
+    also: States | None,
 ) -> tuple[str, Encoder, Model | None]:
     """Where Q and the ratio come from, how networks see a state, and the model if that is the source."""
     source, insisted = config.nuisances, config.nuisances == "model" or networks.model_network is not None
@@ -115,7 +125,7 @@ def _chosen(
     abstentions = Abstentions.found(sample, encoder.coordinates) if narrow and for_planning else None
     sample = abstentions.narrowing(sample) if abstentions else sample
     anchors = Anchors.chosen(sample, encoder.coordinates, config.seed) if narrow else None
-    if anchors is None or anchors.states.legal_pairs.sum() > _MOST_MODEL_CELLS:
+    if anchors is None or anchors.states.n_legal_pairs.sum() > _MOST_MODEL_CELLS:
         if insisted:
             raise InputError(
                 f"These logs are past the transition model's limits: {WIDTH_LIMIT}. States that recur "
@@ -123,7 +133,7 @@ def _chosen(
             )
         return "tabular" if sample.states_recur else "network", encoder, None
     # A policy network generalises from anchors however sparse they are. An estimate needs them near every state.
-    if not (for_planning or insisted or anchors.blur(sample) <= _MOST_BLUR):
+    if not (for_planning or solvable or insisted or anchors.blur(sample) <= _MOST_BLUR):
         return "network", encoder, None
     anchors = anchors if also is None else anchors.reaching(sample.states, also)
     model = Model.fit(sample, encoder, anchors, config, networks.model_network, imagine=for_planning)
@@ -140,8 +150,7 @@ def _positions(sample: Sample, encoder: Encoder) -> int:
 
 def _plentiful(sample: Sample) -> bool:
     """Whether every legal move has so many rows in every fold's training data that a network could add nothing."""
-    legal = sample.states.legal_pairs
-    return len(sample.state) >= _PLENTY * legal.sum() and all(
-        (sample.by_cell(rows)[legal] >= _PLENTY).all()
+    return len(sample.state) >= _PLENTY * sample.states.n_legal_pairs.sum() and all(
+        (sample.by_cell(rows)[sample.states.legal_pairs] >= _PLENTY).all()
         for rows in training_weights(sample.fold, sample.n_folds, sample.usable)
     )

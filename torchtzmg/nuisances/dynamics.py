@@ -36,7 +36,8 @@ class Counts:
     def of(cls, sample: Sample, chosen: np.ndarray | bool = True) -> "Counts":
         used, size = sample.evidence * chosen, sample.n_cells
         on = (used > 0) & (sample.next_state >= 0)
-        moves = sparse.csr_array((used[on], (sample.cell[on], sample.next_state[on])), (size, len(sample.states)))
+        place = sample.cell[on].astype(np.int32), sample.next_state[on].astype(np.int32)  # half the room in every table
+        moves = sparse.csr_array((used[on], place), (size, len(sample.states)))
         return cls(
             np.bincount(sample.cell, used, size), moves, np.bincount(sample.cell, used * sample.logs.reward, size)
         )
@@ -112,10 +113,9 @@ def blend(sample: Sample, counts: list[Counts], priors: list[Prior] | None) -> D
     recur = sample.states_recur
     priors = priors or [fold.state_average(sample) for fold in counts]
     probes = _probes(sample, counts[0].table(sample, priors[0], (1.0, 1.0)))
-    errors = [
-        _held_out_errors(sample, k, *own, probes, candidates) for k, own in enumerate(zip(counts, priors, strict=True))
-    ]
-    move_errors, reward_errors = np.concatenate(errors, axis=2)
+    move_errors, reward_errors = errors = np.zeros((2, len(candidates), sample.usable.sum()))
+    for fold, own in enumerate(zip(counts, priors, strict=True)):
+        errors[..., sample.fold[sample.usable] == fold] = _held_out_errors(sample, fold, *own, probes, candidates)
     chosen = _most_trusting(move_errors, recur)
     weights = float(candidates[chosen]), float(candidates[_most_trusting(reward_errors, recur)])
     tables = [fold.table(sample, prior, weights) for fold, prior in zip(counts, priors, strict=True)]
@@ -140,8 +140,8 @@ def _most_trusting(errors: np.ndarray, states_recur: bool) -> int:
     Counts stand alone if they are best outright, but only where states recur: elsewhere that is a tie, or luck.
     """
     best = int(errors.sum(1).argmin())
-    excess = errors - errors[best]
-    close = excess.sum(1) <= 2 * np.sqrt((excess**2).sum(1)) + _ROUNDING * errors[best].sum()
+    excesses, slack = (own - errors[best] for own in errors), _ROUNDING * errors[best].sum()
+    close = [excess.sum() <= 2 * np.linalg.norm(excess) + slack for excess in excesses]
     return 0 if states_recur and not best else int(np.flatnonzero(close)[-1])
 
 

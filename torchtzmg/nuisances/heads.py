@@ -61,10 +61,11 @@ class EndingHead:
         self._contrast_weight = min(_CONTRAST_SHARE, _CONTRAST_ROWS / rows) * max(1, narrowness / _NARROW)
         self._goes_on = inputs.tensor(np.pad(endings.goes_on, (0, len(endings.reward))))
 
-    def among_changes(self, outputs: Tensor, change_logits: Tensor) -> Tensor:
-        """With the endings and the changes in one softmax, so that a move off the edge of the logs suggests an end."""
-        by_change = change_logits.mT
-        total = by_change[:, 0] - by_change.log_softmax(1)[:, 0]  # logsumexp, whose exp is slow where it underflows
+    def among_changes(self, outputs: Tensor, total: Tensor) -> Tensor:
+        """With the endings and the changes in one softmax, so that a move off the edge of the logs suggests an end.
+
+        `total` is the log of the sum of the changes' weights.
+        """
         return outputs + self._goes_on * total[..., None]
 
     def loss(self, outputs: Tensor, rows: Tensor, unlogged_cells: Tensor) -> Tensor:
@@ -98,10 +99,11 @@ class EndingHead:
 
 def _narrowness(sample: Sample, coordinates: Coordinates) -> float:
     """How much likelier than under uniform play two rows at one point are to have the same pair of actions."""
-    point, legal = row_keys(coordinates.of(sample.states.rows))[sample.state], sample.states.legal_pairs
+    point = row_keys(coordinates.of(sample.states.rows))[sample.state]
     cells, points = (np.unique(keys, return_counts=True)[1] for keys in (point + sample.pair, point))
     return float(
-        cells @ (cells - 1) / max(int(points @ (points - 1)), 1) - np.mean(1 / legal.sum((1, 2))[sample.state])
+        cells @ (cells - 1) / max(int(points @ (points - 1)), 1)
+        - np.mean(1 / sample.states.n_legal_pairs[sample.state])
     )
 
 
@@ -117,27 +119,31 @@ def unlogged_states(sample: Sample, coordinates: Coordinates, rng: np.random.Gen
 class ChangeHead:
     """A change that leads where the logs have not been is handicapped, which teaches walls and limits for free."""
 
-    def __init__(self, sample: Sample, inputs: CellInputs, seed: int) -> None:
+    def __init__(self, sample: Sample, inputs: CellInputs, unlogged: States, seed: int) -> None:
         self._logged = inputs.coordinates.of(sample.states.rows)
         self.changes = changes = Changes.of(sample, self._logged, inputs.coordinates, seed)
-        self._factors, self._costs = inputs.tensor(changes.factors()), inputs.tensor(np.array(_NOVELTY_COSTS))
-        self.width, listed = len(self._factors), changes.of_row >= 0
+        self.factors, self._costs = inputs.tensor(changes.factors()), inputs.tensor(np.array(_NOVELTY_COSTS))
+        self.width, listed = len(self.factors), changes.of_row >= 0
         _, first, point = np.unique(row_keys(self._logged * changes.exact), return_index=True, return_inverse=True)
-        self._handicaps = self.handicaps(self._logged[first])
+        self._handicaps = self.handicaps(np.vstack([inputs.coordinates.of(unlogged.rows), self._logged[first]]))
         # A row must not find its own next point logged, or the handicap would give the answer away.
         arrivals = np.bincount(point[sample.next_state[listed]], minlength=len(first))
         self._alone = inputs.tensor(listed * (arrivals[point[sample.next_state]] == 1) * _NOVELTY_COSTS[1])
         self.labels, self._point = (
-            torch.tensor(each, device=self._costs.device) for each in (changes.of_row, point[sample.state])
+            torch.tensor(each, device=self._costs.device)
+            for each in (changes.of_row, len(unlogged) + point[sample.state])
         )
 
     def handicaps(self, points: np.ndarray) -> Tensor:
         return self._costs[torch.tensor(self.changes.novelty(points, self._logged), device=self._costs.device).int()]
 
-    def logits(self, outputs: Tensor, handicaps: Tensor) -> Tensor:
-        return outputs @ self._factors - handicaps
-
-    def of_rows(self, rows: Tensor) -> Tensor:
-        """The logged rows' handicaps."""
+    def of_rows(self, rows: Tensor, unlogged: Tensor) -> Tensor:
+        """The handicaps of logged rows, followed by those of some unlogged states."""
         own = self.labels.take(rows).clamp(min=0)[..., None], self._alone.take(rows)[..., None]
-        return take(self._handicaps, self._point.take(rows)).scatter_add_(-1, *own)
+        return take(self._handicaps, torch.cat([self._point.take(rows), unlogged], dim=1)).scatter_add_(-1, *own)
+
+    @staticmethod
+    def log_total(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        """The logsumexp, whose own exp is slow where it underflows; and the labels' losses, which give it."""
+        losses = log_loss(logits, known := labels.clamp(min=0))
+        return logits.gather(-1, known[..., None])[..., 0] + losses, losses * (labels >= 0)

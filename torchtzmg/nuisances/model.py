@@ -66,7 +66,9 @@ class Model:
                 break
             anchors += added
             parts.append(networks.forecasts(added))
-        moves = [sparse.block_diag([part.moves for part in fold], format="csr") for fold in zip(*parts, strict=True)]
+        rewards = np.hstack([[fold.reward for fold in part] for part in parts])
+        moves = [_joined([part.moves for part in fold]) for fold in zip(*parts, strict=True)]
+        del parts
         used, points, _ = _destinations(anchors.points, networks, moves)
         landing = anchors.landing(anchors.points[used // len(networks.changes)], points)
         if on_board:  # a like position is a poor guide, and play that lands on one could circle for ever
@@ -75,14 +77,17 @@ class Model:
         if sample.horizon:  # nothing follows the last step, whatever the networks expect
             goes_on = np.repeat(anchors.states.rows[:, -1] < sample.horizon - 1, anchors.states.cells_per_state)
             moves = [sparse.diags_array(1.0 * goes_on) @ own for own in moves]
-        rewards = np.hstack([[fold.reward for fold in part] for part in parts])
-        return cls(anchors, [Prior(own[:, used] @ landing, reward) for own, reward in zip(moves, rewards, strict=True)])
+        return cls(anchors, [Prior(moves.pop(0)[:, used] @ landing, reward) for reward in rewards])
 
     def viewed(self, sample: Sample, dynamics: Dynamics) -> tuple[Sample, Dynamics]:
         """For policies that may tell apart the states which an anchor stands for: those become its views."""
         sample = sample.including(self.anchors.states)
         states, rows = sample.states, np.bincount(sample.state, minlength=len(sample.states))
         return sample, dynamics.seen_through(Views(self.anchors.nearest(states)[1], rows + _UNVISITED))
+
+
+def _joined(blocks: list[sparse.csr_array]) -> sparse.csr_array:
+    return sparse.block_diag(blocks, format="csr") if len(blocks) > 1 else blocks[0]
 
 
 def _destinations(

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchtzmg import threads
 from torchtzmg.config import FitConfig
 from torchtzmg.data.sample import Sample, sum_to_go
 from torchtzmg.data.schema import Pair
@@ -68,8 +69,10 @@ class ModelQ(Nuisance):
         self._tables = dynamics.tables
 
     def follow(self, policies: Pair, final: bool) -> np.ndarray:
-        tables = enumerate(self._tables)
-        return np.stack([table.by_view(table.q(of_fold(policies, fold), tolerance(final))) for fold, table in tables])
+        def solved(fold: int) -> np.ndarray:
+            return self._tables[fold].by_view(self._tables[fold].q(of_fold(policies, fold), tolerance(final)))
+
+        return np.stack(threads.each(solved, range(len(self._tables)), self._tables[0].is_large))
 
 
 class NetworkQ(Nuisance):

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchtzmg import threads
 from torchtzmg.config import FitConfig
 from torchtzmg.data.sample import Sample
 from torchtzmg.data.schema import Pair
@@ -50,8 +51,12 @@ class ModelRatio(Nuisance):
         return anchor_visits * chosen / sample.logs.n_episodes
 
     def follow(self, policies: Pair, final: bool) -> np.ndarray:
-        sample, tables = self._sample, enumerate(self._dynamics.tables)
-        self.visits = np.stack([table.visits(of_fold(policies, fold), tolerance(final)) for fold, table in tables])
+        sample, tables = self._sample, self._dynamics.tables
+
+        def solved(fold: int) -> np.ndarray:
+            return tables[fold].visits(of_fold(policies, fold), tolerance(final))
+
+        self.visits = np.stack(threads.each(solved, range(len(tables)), tables[0].is_large))
         reached = sample.at_rows(self.visits, self._dynamics.sample.state)
         counted = self._dynamics.sample
         self.of_states = (

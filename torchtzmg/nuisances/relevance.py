@@ -73,7 +73,8 @@ class Relevance:
         changes: dict[int, np.ndarray],
     ) -> None:
         played = [
-            np.eye(n)[taken] for n, taken in zip(sample.logs.schema.n_actions, sample.logs.actions[rows].T, strict=True)
+            np.eye(n, dtype=bool)[taken]
+            for n, taken in zip(sample.logs.schema.n_actions, sample.logs.actions[rows].T, strict=True)
         ]
         blocks, labels = [*parts, np.hstack(played)], np.column_stack([payoffs, *changes.values()])
         groups = np.repeat(np.eye(len(blocks)), [block.shape[1] for block in blocks], axis=1)
@@ -81,7 +82,7 @@ class Relevance:
         self.change_of = {part: len(self.payoffs) + index for index, part in enumerate(changes)}
         self._network = _Predictor(torch.tensor(groups).float(), list(changes), len(self.payoffs), labels.max() + 1)
         fitter = Fitter(self._network, config, _RATE)
-        self._inputs = torch.tensor(np.hstack(blocks), dtype=torch.float32, device=fitter.device)
+        self._inputs = torch.from_numpy(np.hstack(blocks, dtype=np.float32)).to(fitter.device)
         self._labels, self._n_parts = torch.tensor(labels, device=fitter.device), len(blocks)
         half = np.random.default_rng(config.seed).permutation(sample.unit.max() + 1)[sample.unit[rows]] % HALVES
         fitter.fit(self._loss, training_weights(half, HALVES), steps, anneal=True)

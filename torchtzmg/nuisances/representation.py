@@ -2,7 +2,8 @@
 
 Each axis offers up to three parts: its position, the identity of its level, and its offset within that level. A part
 is kept if held-out episodes show that it foretells the payoffs, or the changes of parts that are kept. A position
-that the players steer, and that lasts, is kept without that proof: thin logs would often fail to give it.
+that lasts, and that the players steer, is kept without that proof, which thin logs often fail to give. Where payoffs
+are too rare to rule anything out, so is any position with few levels that is not mere noise.
 """
 
 from dataclasses import dataclass, replace
@@ -45,6 +46,7 @@ _CLASSES = 6  # per target of the pilot
 _EVIDENCE = {"position": 3.0, "identity": 3.0, "offset": 6.0}  # standard errors, on the best of several targets
 # Of the axis's whole gain. Under noise an offset hints at misread levels, and positions have their favourite numbers.
 _LEAST_SHARE = {"offset": 0.1, "identity": 0.4}
+_TELLING_PAYOFFS = 600  # rows with an unusual payoff: with fewer, a part that matters often shows no gain
 _SLIGHT_SPLIT = 0.35  # nats: it costs less than wrongly merging states might
 _STEERED_GAIN, _STEERED_ERRORS, _LASTING = 0.01, 4.0, 0.5  # in nats; in standard errors; as an autocorrelation
 
@@ -166,9 +168,9 @@ def _relevant(sample: Sample, rows: np.ndarray, config: FitConfig, parts: list[_
         return [p for p in parts if p.kind != "identity" or len(rows) >= _ROWS_PER_IDENTITY * axes[p.axis].n_levels]
     positions = {part.axis: index for index, part in enumerate(parts) if part.kind == "position"}
     changes = {index: _change_labels(sample, axes[axis])[rows] for axis, index in positions.items()}
-    inputs = [part.inputs for part in parts]
+    inputs, payoffs = [part.inputs for part in parts], _payoff_labels(sample)[rows]
     with seeded(config.seed, 11):
-        relevance = Relevance(sample, rows, config, steps, inputs, _payoff_labels(sample)[rows], changes)
+        relevance = Relevance(sample, rows, config, steps, inputs, payoffs, changes)
 
     def evidence(index: int, among: set[int]) -> float:
         """As a multiple of what is needed."""
@@ -179,12 +181,22 @@ def _relevant(sample: Sample, rows: np.ndarray, config: FitConfig, parts: list[_
             errors *= gain > _LEAST_SHARE[part.kind] * whole
         return errors / _EVIDENCE[part.kind]
 
-    def steered(axis: int) -> bool:
-        everything = set(range(len(parts) + 1))  # the last is the actions
-        gain, errors = relevance.gain({len(parts)}, everything, [relevance.change_of[positions[axis]]])
-        return gain > _STEERED_GAIN and errors > _STEERED_ERRORS and _lasts(sample, axes[axis])
+    def foretold(axis: int, by: set[int], among: set[int]) -> bool:
+        gain, errors = relevance.gain(by, among, [relevance.change_of[positions[axis]]])
+        return gain > _STEERED_GAIN and errors > _STEERED_ERRORS
 
-    kept = {index for axis, index in positions.items() if steered(axis)}
+    def presumed(axis: int) -> bool:
+        everything, actions, own = set(range(len(parts) + 1)), {len(parts)}, {positions[axis]}
+        if changes[positions[axis]].max() <= 0:  # it never moves
+            return False
+        lasts = _lasts(sample, axes[axis])
+        if unusual < _TELLING_PAYOFFS and 0 < axes[axis].n_levels <= FEW_VALUES:
+            return lasts or foretold(axis, everything - own, everything)
+        # Narrow play is foretold by the state, so the actions are judged without the other axes too.
+        return lasts and (foretold(axis, actions, everything) or foretold(axis, actions, actions | own))
+
+    unusual = len(rows) - np.unique(row_keys(payoffs[:, :2]), return_counts=True)[1].max()
+    kept = {index for axis, index in positions.items() if presumed(axis)}
     targets = relevance.payoffs + [relevance.change_of[index] for index in sorted(kept)]
     while targets:
         standing = set(range(len(parts)))

@@ -5,19 +5,22 @@ chances: the ending again, since endings are rare and decide the game. Held-out 
 If neither is clearly better, the folds use them in turn, so that where they differ a learner is cautious.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor
 
+from torchtzmg import threads
 from torchtzmg.config import FitConfig
 from torchtzmg.data.sample import Sample
 from torchtzmg.data.states import States, row_keys
 from torchtzmg.networks.building import Ensemble, Factory, Layers, build_network, pick_device
 from torchtzmg.networks.encoding import Encoder
-from torchtzmg.networks.fitting import Fitter, Loss, log_loss, take, training_weights
+from torchtzmg.networks.fitting import Fitter, Loss, drawn_seed, training_weights
 from torchtzmg.nuisances.calibration import Calibration
 from torchtzmg.nuisances.cell_inputs import CellInputs
 from torchtzmg.nuisances.heads import ChangeHead, EndingHead, unlogged_states
@@ -33,7 +36,8 @@ _FEW_ROWS, _DECAY_POWER, _LASSO_POWER, _LEAST_SCARCITY = 6000, 0.7, 0.4, 0.03
 _UNLOGGED_BATCH = 32
 _CLEARLY = 2.0  # standard errors
 _CALIBRATION_ROWS = 100_000
-_CELLS_AT_ONCE = 4096
+_CELLS_AT_ONCE = 2048
+_MANY_PAIRS, _DRAWS_PER_STATE, _LEAST_DRAWS = 256, 4096, 4  # past so many pairs, each keeps only a few changes
 
 
 @dataclass(frozen=True)
@@ -51,7 +55,10 @@ class TransitionModel:
         """On a `board`, rules are sought too, and overrule the networks as far as held-out rows bear them out."""
         self._sample, self._config, self._factory, self._device = sample, config, factory, pick_device(config.device)
         self._inputs = inputs = CellInputs(sample.states, encoder, factory, self._device)
-        self._ending, self._change = EndingHead(sample, inputs), ChangeHead(sample, inputs, config.seed)
+        unlogged = unlogged_states(sample, encoder.coordinates, np.random.default_rng(config.seed))
+        self._ending, self._change = EndingHead(sample, inputs), ChangeHead(sample, inputs, unlogged, config.seed)
+        outputs = torch.eye(self._ending.width + self._change.width, device=self._device)
+        self._heads = outputs[:, : self._ending.width], outputs[:, self._ending.width :] @ self._change.factors
         self.changes, self._pairs = self._change.changes, sample.states.cells_per_state
         self._feed, self._cells = inputs.of(sample.states), torch.tensor(sample.cell, device=self._device)
         cell = row_keys(encoder.coordinates.of(sample.states.rows))[sample.state] + sample.pair
@@ -63,66 +70,75 @@ class TransitionModel:
         )
         # Rare cells matter as much as common ones to a best response, so common ones are drawn less often.
         self._weights = training_weights(sample.fold, sample.n_folds, sample.evidence / np.sqrt(rows[cell]))
-        unlogged = unlogged_states(sample, encoder.coordinates, np.random.default_rng(config.seed))
-        self._unlogged_feed, self._unlogged_handicaps = inputs.of(unlogged), self._handicaps(unlogged)
-        self._gated = self._fit_gated(_GATED_STEPS * len(rows) ** 0.5)
-        self._smooth = self._fit_smooth(_SMOOTH_STEPS * len(rows) ** 0.5)
+        self._unlogged_feed, self._unlogged_cells = inputs.of(unlogged), len(unlogged) * self._pairs
+        fits = self._gated_fit(_GATED_STEPS * len(rows) ** 0.5), self._smooth_fit(_SMOOTH_STEPS * len(rows) ** 0.5)
+        self._gated, self._smooth = threads.each(lambda fit: fit(), fits)
         self._rulebooks = [self._fit_rules(board, fold, cell) for fold in range(sample.n_folds)] if board else []
         self._calibrate()
 
-    def _handicaps(self, states: States) -> Tensor:
-        return self._change.handicaps(self._inputs.coordinates.of(states.rows))
-
-    def _batch(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+    def _batch(self, rows: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
         """The inputs for the rows and for some unlogged cells, and those cells."""
-        count = len(self._unlogged_handicaps) * self._pairs
-        unlogged = torch.randint(count or 1, (len(rows), _UNLOGGED_BATCH if count else 0), device=self._device)
-        return torch.cat([self._feed(self._cells.take(rows)), self._unlogged_feed(unlogged)], dim=1), unlogged
+        fed, count = self._feed(self._cells.take(rows)), self._unlogged_cells
+        if not count:
+            return fed, rows[:, :0]
+        unlogged = torch.randint(count, (len(rows), _UNLOGGED_BATCH), generator=generator, device=self._device)
+        return torch.cat([fed, self._unlogged_feed(unlogged)], dim=1), unlogged
 
-    def _split(self, gated_outputs: Tensor, handicaps: Tensor) -> tuple[Tensor, Tensor]:
-        """The ending head's outputs, and the changes' logits."""
-        endings, factors = gated_outputs.split([self._ending.width, self._change.width], dim=-1)
-        changes = self._change.logits(factors, handicaps)
+    def _foretold(self, gated: Ensemble, fed: Tensor, handicaps: Tensor, labels: Tensor) -> tuple[Tensor, ...]:
+        """The ending head's outputs, the changes' logits, and their losses for the labels."""
+        endings, changes = gated.through(fed, *self._heads)
+        total, losses = self._change.log_total(changes := changes.sub_(handicaps), labels)
         # Rules need the change that a last move makes, which one softmax with the endings would suppress.
-        return endings if self._board else self._ending.among_changes(endings, changes), changes
+        return endings if self._board else self._ending.among_changes(endings, total), changes, losses
 
     def _network(self, outputs: int, layers: Layers) -> Ensemble:
         shape = tuple(self._feed(self._cells[:1]).shape[1:])
         return build_network(self._factory, "model_network", self._config.folds, shape, outputs, _HIDDEN, layers)
 
-    def _fitted(self, network: Ensemble, loss: Loss, steps: float, decay: float = 0.0) -> Ensemble:
-        fitter = Fitter(network, self._config, _OWN_NETWORK_RATE if self._factory else _RATE, decay)
-        fitter.fit(loss, self._weights, self._config.steps(np.clip(steps, _LEAST_STEPS, _MOST_STEPS)), anneal=True)
-        return network.eval()
+    def _fit(self, network: Ensemble, loss: Loss, steps: float, decay: float = 0.0) -> Callable[[], Ensemble]:
+        """Everything is drawn or seeded here, so that the fit itself can run beside another."""
+        fitter, seed = Fitter(network, self._config, _OWN_NETWORK_RATE if self._factory else _RATE, decay), drawn_seed()
+        count = self._config.steps(np.clip(steps, _LEAST_STEPS, _MOST_STEPS))
 
-    def _fit_gated(self, steps: float) -> Ensemble:
+        def fit() -> Ensemble:
+            fitter.fit(loss, self._weights, count, anneal=True, seed=seed)
+            return network.eval()
+
+        return fit
+
+    def _batches(self) -> Callable[[Tensor], tuple[Tensor, Tensor]]:
+        return partial(self._batch, generator=torch.Generator(self._device).manual_seed(drawn_seed()))
+
+    def _gated_fit(self, steps: float) -> Callable[[], Ensemble]:
         ending, columns = self._ending, self._inputs.encoder.groups
-        network = self._network(ending.width + self._change.width, "gated")
+        network, batch = self._network(ending.width + self._change.width, "gated"), self._batches()
         scarcity = np.clip(_FEW_ROWS / self._sample.usable.sum(), _LEAST_SCARCITY, 1)
 
         def loss(rows: Tensor) -> Tensor:
-            fed, unlogged = self._batch(rows)
-            handicaps = [self._change.of_rows(rows), take(self._unlogged_handicaps, unlogged // self._pairs)]
-            endings, changes = self._split(network(fed), torch.cat(handicaps, dim=1))
-            moving = log_loss(changes[:, : rows.shape[1]], self._change.labels.take(rows)).mean()
+            fed, unlogged = batch(rows)
+            labels = torch.cat([self._change.labels.take(rows), torch.full_like(unlogged, -1)], dim=1)
+            endings, _, losses = self._foretold(
+                network, fed, self._change.of_rows(rows, unlogged // self._pairs), labels
+            )
+            moving = losses.sum() / rows.numel()
             # Each hidden unit should look at few columns, so that what it learns holds elsewhere too.
             lasso = _GATED_LASSO * scarcity**_LASSO_POWER * network.input_norms(columns, per_unit=True) / len(rows)
             return ending.loss(endings, rows, unlogged) + moving + lasso
 
-        return self._fitted(network, loss, steps, _GATED_DECAY * scarcity**_DECAY_POWER)
+        return self._fit(network, loss, steps, _GATED_DECAY * scarcity**_DECAY_POWER)
 
-    def _fit_smooth(self, steps: float) -> Ensemble:
+    def _smooth_fit(self, steps: float) -> Callable[[], Ensemble]:
         network, columns = self._network(self._ending.width, "smooth"), self._inputs.encoder.groups
-        count = self._sample.usable.sum() * self._config.folds
+        count, batch = self._sample.usable.sum() * self._config.folds, self._batches()
 
         def loss(rows: Tensor) -> Tensor:
-            fed, unlogged = self._batch(rows)
+            fed, unlogged = batch(rows)
             prior = _SMOOTH_PRIOR * network.squared_norm() + _SMOOTH_LASSO * network.input_norms(
                 columns, per_unit=False
             )
             return self._ending.loss(network(fed), rows, unlogged) + prior / count
 
-        return self._fitted(network, loss, steps)
+        return self._fit(network, loss, steps)
 
     @torch.no_grad()
     def _fit_rules(self, board: Board, fold: int, distinct_cell: np.ndarray) -> Rulebook:
@@ -146,7 +162,7 @@ class TransitionModel:
     def _row_outputs(self, rows: np.ndarray) -> list[Tensor]:
         """`_outputs` for logged rows, `[folds, count]`."""
         blocks = [
-            self._outputs(self._feed(self._cells.take(block)), self._change.of_rows(block))
+            self._outputs(self._feed(self._cells.take(block)), self._change.of_rows(block, block[:, :0]))
             for block in torch.tensor(rows, device=self._device).split(_CELLS_AT_ONCE, dim=1)
         ]
         return [torch.cat(own, dim=1) for own in zip(*blocks, strict=True)]
@@ -175,25 +191,40 @@ class TransitionModel:
 
     def _outputs(self, fed: Tensor, handicaps: Tensor) -> list[Tensor]:
         """The smooth network's endings, the gated one's, and its changes."""
-        return [self._smooth(fed), *self._split(self._gated(fed), handicaps)]
+        any_label = torch.zeros(fed.shape[:2], dtype=torch.int64, device=self._device)
+        return [self._smooth(fed), *self._foretold(self._gated, fed, handicaps, any_label)[:2]]
 
-    @torch.no_grad()
+    def _likely_changes(self, logits: Tensor, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Where cells are many, a state's share their random numbers, so that chance favours no action."""
+        draws = max(_LEAST_DRAWS, _DRAWS_PER_STATE // self._pairs)
+        if self._pairs > _MANY_PAIRS and len(self.changes) > draws and not self._board:
+            return self._change_calibration.sampled(logits, draws, offsets)
+        return self._change_calibration(logits)
+
     def forecasts(self, states: States) -> list[Forecast]:
         """One for each fold."""
-        legal, feed, handicaps = states.legal_pairs, self._inputs.of(states), self._handicaps(states)
-        rewards, points = np.zeros((self._config.folds, legal.size)), self._inputs.coordinates.of(states.rows)
-        entries: list[list[tuple[np.ndarray, ...]]] = [[] for _ in rewards]
-        for cells in np.array_split(np.flatnonzero(legal), 1 + legal.sum() // _CELLS_AT_ONCE):
+        legal, feed, points = states.legal_pairs, self._inputs.of(states), self._inputs.coordinates.of(states.rows)
+        rewards, handicaps = np.zeros((self._config.folds, legal.size)), self._change.handicaps(points)
+        offsets = np.random.default_rng(self._config.seed).random((len(rewards), len(states)))
+
+        @torch.no_grad()
+        def entries_of(cells: np.ndarray) -> list[tuple[np.ndarray, ...]]:
             fed, state = feed(torch.tensor(cells, device=self._device).expand(len(rewards), -1)), cells // self._pairs
-            outputs = self._outputs(fed, handicaps[state])
+            outputs, found = self._outputs(fed, handicaps[state]), []
             if self._authorities:
                 moves = (np.stack([own] * len(rewards)) for own in (points[state], cells % self._pairs))
                 outputs = self._overruled(outputs, self._verdicts(next(moves), next(moves), outputs[2]))
             *endings, change_logits = outputs
             for fold, chosen in enumerate(self._ending_of_fold):
                 rewards[fold, cells], goes_on = self._payoffs[chosen](endings[chosen][fold])
-                row, change, prob = self._change_calibration(change_logits[fold])
-                entries[fold].append((prob * goes_on[row], cells[row], state[row] * len(self.changes) + change))
+                row, change, prob = self._likely_changes(change_logits[fold], offsets[fold, state])
+                place = cells[row], state[row] * len(self.changes) + change
+                found.append((prob * goes_on[row], *(own.astype(index) for own in place)))
+            return found
+
+        index = sparse.get_index_dtype(maxval=len(states) * max(self._pairs, len(self.changes)))
+        blocks = np.array_split(np.flatnonzero(legal), 1 + legal.sum() // _CELLS_AT_ONCE)
+        entries = zip(*threads.each(entries_of, blocks), strict=True)
         forecasts = []
         for own, reward in zip(entries, rewards, strict=True):
             prob, *place = map(np.concatenate, zip(*own, strict=True))

@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from torchtzmg import threads
 from torchtzmg.data.dependence import comparable, means_by, nearest
 from torchtzmg.data.schema import Pair
-from torchtzmg.estimators.intervals import standard_error
+from torchtzmg.estimators.intervals import jackknife_error, standard_error
 from torchtzmg.exact.tables import Table, action_values
 from torchtzmg.losses.opponents import Opponent
 from torchtzmg.losses.policy_class import PolicyClass
@@ -17,6 +18,7 @@ from torchtzmg.nuisances.dynamics import Dynamics
 
 _DRAWS_PER_FOLD, _LEAST_ROWS = 2, 10
 _ERRORS = 1.0  # standard errors by which the mean gain must clear 0
+_BEARABLE = 0.1  # of the largest reward: a loss that may lie within one jackknife error of the gain
 _TOLERANCE, _MOST_GAMMA = 1e-3, 0.995  # drawn errors could pay for circling for ever
 _CHANCY = 0.5  # where chance explains this share of the errors, the rest cannot be told from it
 _UNEXPLAINED = 0.5  # a share of the rewards' variance
@@ -29,8 +31,9 @@ def keep_to_evidence(by_player: list[Nuisances], held: PolicyClass, opponent: Op
     better = "does better against this opponent" if opponent else "is harder to exploit"
     for player, nuisances in enumerate(by_player[: by_player[0].sample.logs.schema.players]):
         clone, rng = nuisances.behaviour.clone, np.random.default_rng([seed, player])
-        gains = worst_case_gains(nuisances, trained, clone, player, opponent, rng)
-        if gains.mean() < _ERRORS * standard_error(gains):
+        gains, by_fold = worst_case_gains(nuisances, trained, clone, player, opponent, rng)
+        risky = by_fold.mean() - jackknife_error(by_fold) < -_BEARABLE * nuisances.sample.scale
+        if risky or gains.mean() < _ERRORS * standard_error(gains):
             held.revert(player, clone[player])
             notes.append(
                 f"The logs do not show a policy for player {player + 1} that {better} than the logged play, so that "
@@ -41,22 +44,29 @@ def keep_to_evidence(by_player: list[Nuisances], held: PolicyClass, opponent: Op
 
 def worst_case_gains(
     nuisances: Nuisances, new: Pair, old: Pair, player: int, opponent: Opponent | None, rng: np.random.Generator
-) -> np.ndarray:
-    """How much less a best response takes from the player's new policy, in each of several plausible games."""
+) -> Pair:
+    """How much less a best response takes from the new policy: in several plausible games, and in each fold's."""
     sample, dynamics, rival = nuisances.sample, nuisances.dynamics, 1 - player
     if dynamics is None:  # without a model, a response looks one step ahead
         q, legal = nuisances.follow(opponent.duel(new, player) if opponent else new).q, sample.states.legal[rival]
         q = np.array([opponent.stage_games(own, player) for own in q]) if opponent else q
         taken = [np.where(legal, action_values(q, own[player], rival), -np.inf).max(-1) for own in (old, new)]
-        return np.average(taken[0] - taken[1], axis=1, weights=sample.state_counts)
+        return (by_fold := np.average(taken[0] - taken[1], axis=1, weights=sample.state_counts)), by_fold
 
     def conceded(table: Table, policy: np.ndarray) -> np.ndarray:
         drawn = not any(table is own for own in (dynamics.pooled, *dynamics.tables))
         table = replace(opponent.table(table, player) if opponent else table, gamma=min(table.gamma, _MOST_GAMMA))
         return table.response_values(policy, rival, _TOLERANCE, sample.value_range if drawn else None)
 
-    games = _plausible_games(dynamics, nuisances.encoder, conceded(dynamics.pooled, new[player]), rng)
-    return (1 - 2 * rival) * np.array([g.start @ (conceded(g, old[player]) - conceded(g, new[player])) for g in games])
+    def gains(game: Table) -> np.ndarray:
+        return (1 - 2 * rival) * (conceded(game, old[player]) - conceded(game, new[player]))
+
+    drawn = list(_plausible_games(dynamics, nuisances.encoder, conceded(dynamics.pooled, new[player]), rng))
+    found = np.array(threads.each(gains, [*dynamics.tables, *drawn], dynamics.pooled.is_large))
+    by_fold, by_draw = np.split(found, [len(dynamics.tables)])
+    start, rows = dynamics.sample.start, dynamics.sample.state_counts
+    # One wrong guess near the start can hide every other difference, so the folds' games begin at logged states too.
+    return by_draw @ start if drawn else by_fold @ (start + rows / rows.sum()) / 2, by_fold @ start
 
 
 def _plausible_games(
@@ -64,12 +74,12 @@ def _plausible_games(
 ) -> Iterator[Table]:
     """Each fold's model, with its untried moves as wrong as it is about held-out moves nearby, tried once.
 
-    The folds share their blind spots, and a best response needs only one. What chance explains is no such error.
+    The folds share their blind spots, and a best response needs only one. What chance explains is no such error,
+    and where the rest cannot be measured there are no such games.
     """
     sample, errors = dynamics.sample, dynamics.held_out_errors(values)[0]
     rows = sample.usable * sample.cell_counts.ravel()[sample.cell]
     if (rows == 1).sum() < _LEAST_ROWS or (rows > 1).sum() < _LEAST_ROWS:
-        yield from dynamics.tables
         return
     outcomes = sample.targets(values)[rows > 1]
     chance = np.mean((outcomes - means_by(outcomes, sample.cell[rows > 1])) ** 2 / (1 - 1 / rows[rows > 1]))
@@ -77,7 +87,6 @@ def _plausible_games(
     guessed = (errors * side[sample.state])[rows == 1]
     guessed *= np.sqrt(max(0.0, 1 - chance / max(np.mean(guessed**2), 1e-300)))
     if chance > _CHANCY * np.mean(errors[rows == 1] ** 2):
-        yield from dynamics.tables
         return
     paid, missed = sample.logs.reward[rows == 1], dynamics.held_out_errors(0 * values)[0][rows == 1]
     if np.mean(missed**2) > _UNEXPLAINED * paid.var() > 0:  # a model that misses most rewards may be wrong anywhere

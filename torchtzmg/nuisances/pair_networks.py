@@ -1,0 +1,62 @@
+"""Networks for the chance of each pair of actions, with a member for each fold."""
+
+import torch
+from torch import Tensor, nn
+
+from torchtzmg.networks.building import Ensemble, Factory, StackedMlp, build_network, pair_head, predict
+from torchtzmg.networks.fitting import log_loss, take
+
+_HIDDEN = (48, 48)
+_MOST_OUTPUTS = 256  # for a table of pairs
+_BARRED = 1e4  # taken from an illegal move's logit
+
+
+class PairNetwork(nn.Module):
+    """An output for each pair."""
+
+    def __init__(self, body: Ensemble, cells: tuple[int, int]) -> None:
+        super().__init__()
+        self.body, self.cells = body, cells
+
+    def handicaps(self, legal: Tensor) -> list[Tensor]:
+        """Per state, from its legal pairs."""
+        return [_BARRED * ~legal.flatten(1)]
+
+    def losses(self, inputs: Tensor, handicaps: list[Tensor], pair: Tensor) -> Tensor:
+        return log_loss(pair_head(self.body(inputs), *self.cells).flatten(-2) - handicaps[0], pair)
+
+    def joint(self, inputs: Tensor, legal: Tensor, members: int) -> Tensor:
+        """`[members, states, A1, A2]`."""
+        logits = pair_head(predict(self.body, inputs, members), *self.cells).flatten(-2) - self.handicaps(legal)[0]
+        return logits.softmax(-1).unflatten(-1, self.cells)
+
+
+class ChainedPairNetwork(PairNetwork):
+    """Player 1's action, then player 2's given that. How the two go together is the same at every state."""
+
+    def __init__(self, members: int, inputs: int, cells: tuple[int, int]) -> None:
+        super().__init__(StackedMlp(members, [inputs, *_HIDDEN, sum(cells)]), cells)
+        self.links = nn.Parameter(torch.zeros(members, *cells))
+
+    def handicaps(self, legal: Tensor) -> list[Tensor]:
+        return [_BARRED * ~legal.any(2), _BARRED * ~legal.any(1)]
+
+    def _logits(self, outputs: Tensor, handicaps: list[Tensor]) -> list[Tensor]:
+        return [own - barred for own, barred in zip(outputs.split(list(self.cells), -1), handicaps, strict=True)]
+
+    def losses(self, inputs: Tensor, handicaps: list[Tensor], pair: Tensor) -> Tensor:
+        (first, second), (own, others) = self._logits(self.body(inputs), handicaps), self.cells
+        members = own * torch.arange(len(pair), device=pair.device)[:, None]
+        linked = second + take(self.links.flatten(0, 1), members + pair // others)
+        return log_loss(first, pair // others) + log_loss(linked, pair % others)
+
+    @torch.no_grad()
+    def joint(self, inputs: Tensor, legal: Tensor, members: int) -> Tensor:
+        first, second = self._logits(predict(self.body, inputs, members), self.handicaps(legal))
+        return first.softmax(-1)[..., None] * (second[..., None, :] + self.links[:, None]).softmax(-1)
+
+
+def pair_network(factory: Factory | None, members: int, shape: tuple[int, ...], cells: tuple[int, int]) -> PairNetwork:
+    if factory is None and cells[0] * cells[1] > _MOST_OUTPUTS and min(cells) > 1:
+        return ChainedPairNetwork(members, torch.Size(shape).numel(), cells)
+    return PairNetwork(build_network(factory, "behaviour_network", members, shape, cells[0] * cells[1], _HIDDEN), cells)
