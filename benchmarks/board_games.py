@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 import tyro
 from boards import board, on_planes, players, with_cells
-from common import Trials, header, measured, row, spread, train
+from common import Trials, cost, header, measured, row, spread, train
 
 import torchtzmg as tz
 from torchtzmg.data.schema import grid_names
@@ -63,12 +63,12 @@ def connect_four(seed: int) -> None:
     logs = logs.hstack(pl.DataFrame(np.array(boards), grid_names(game.schema.shape)))
     with tempfile.TemporaryDirectory() as folder:
         logs.write_parquet(Path(folder, "logs.parquet"))
-        cost = measured(folder, "train", "logs.parquet", "--gamma", 1, "--seed", seed, "--out", "run")
+        training = measured(folder, "train", "logs.parquet", "--gamma", 1, "--seed", seed, "--out", "run")
         profiles = {"default": Path(folder, "run"), "clone": train(logs, 1, seed=seed, method="clone")}
         found = tz.tournament(game, profiles, 1000, seed)
     won, lost = found.win_rate[0, 1] + found.loss_rate[1, 0], found.loss_rate[0, 1] + found.win_rate[1, 0]
-    header("Decided games won against the clone", "Seconds", "GB")
-    row(f"{won / (won + lost):.1%}", *cost)
+    header("Decided games won against the clone", "Training")
+    row(f"{won / (won + lost):.1%}", cost(*training))
 
 
 if __name__ == "__main__":

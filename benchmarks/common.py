@@ -1,5 +1,6 @@
 """What the benchmarks share: soccer's logging profiles, trials in parallel, and tables."""
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -47,11 +48,18 @@ def train(logs: tz.Logs, gamma: float, **settings: Any) -> Any:
         return tz.train(logs, gamma, folder, progress=False, **settings)
 
 
-def measured(folder: Any, *arguments: object) -> tuple[str, str]:
-    """A command's seconds, and its peak memory in GB."""
+def measured(folder: Any, *arguments: object, checkout: Path | None = None) -> tuple[float, float]:
+    """A command's seconds, and its peak memory in GB. It may be that of another checkout."""
     began, command = time.perf_counter(), [sys.executable, "-m", "torchtzmg", *map(str, arguments)]
-    peak = subprocess.run([sys.executable, "-c", _PEAK, *command], cwd=folder, check=True, capture_output=True).stdout
-    return f"{time.perf_counter() - began:.0f}", f"{int(peak) / 1e6:.2f}"
+    environment = os.environ | ({"PYTHONPATH": str(checkout.resolve())} if checkout else {})
+    peak = subprocess.run(
+        [sys.executable, "-c", _PEAK, *command], cwd=folder, env=environment, check=True, capture_output=True
+    )
+    return time.perf_counter() - began, int(peak.stdout) / 1e6
+
+
+def cost(seconds: float, gigabytes: float) -> str:
+    return f"{seconds:.{int(seconds < 20)}f} s, {gigabytes:.2f} GB"
 
 
 def spread(values: Sequence[float]) -> str:

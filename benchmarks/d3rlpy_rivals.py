@@ -9,7 +9,7 @@ import numpy as np
 import torch
 import tyro
 from common import CACHE, Trials
-from peer import run_peer
+from peer import run_peer, transitions
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "trainers"))
 from zhou_logs import EPISODES, GAMMA, logging_policies, mean_return, record
@@ -22,14 +22,9 @@ def main(trials: Trials) -> None:
     for (name, level), policy in logging_policies().items():
         for seed in () if level == 0.5 else trials.seeds(3):
             logs = record(name, policy, EPISODES, seed)
-            frame = logs.to_frame()
-            arrays = {
-                "observations": logs.obs.astype(np.float32),
-                "actions": logs.actions[:, 0] if logs.controls is None else logs.controls.astype(np.float32),
-                "rewards": logs.reward.astype(np.float32),
-                "terminals": frame["terminated"].to_numpy(),
-                "timeouts": frame["truncated"].to_numpy(),
-            }
+            arrays = transitions(
+                logs, logs.actions[:, 0] if logs.controls is None else logs.controls.astype(np.float32)
+            )
             for algorithm in DISCRETE if logs.controls is None else CONTINUOUS:
                 with tempfile.NamedTemporaryFile(suffix=".pt") as file:
                     seconds = run_peer("d3rlpy_tasks", arrays, "learn", algorithm, seed, GAMMA, file.name)["seconds"]

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import tyro
-from common import Trials, header, measured, row, spread, train
+from common import Trials, cost, header, measured, row, spread, train
 from tyro.conf import Positional
 
 import torchtzmg as tz
@@ -82,9 +82,11 @@ class Football(Trials):
         logs.write_parquet(folder / "logs.parquet")
         audit = ["--profile", "logged", "--by", "team", "--by", "player_id"]
         commands = {"train": ["--out", "run"], "evaluate": ["--profile", "logged"], "exploit": audit}
-        header("Command", "Seconds", "GB")
+        header("Command", "Cost")
         for name, flags in (commands | {"explain": [*audit, "--out", "values.parquet"]}).items():
-            row(name, *measured(folder, name, "logs.parquet", "--gamma", GAMMA, "--seed", self.first_seed, *flags))
+            row(
+                name, cost(*measured(folder, name, "logs.parquet", "--gamma", GAMMA, "--seed", self.first_seed, *flags))
+            )
         whole, states = tz.load_profile(folder / "run"), logs.filter(obs_restart="open").sample(50_000, seed=0)
         halves = self.each(lambda own: policy_at(train(own, GAMMA).profile, states), split(logs, 0.5, self.first_seed))
         policy, moved = policy_at(whole, states), (states.with_columns(pl.col(f"obs_{axis}") + 2) for axis in "xy")

@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+import torchtzmg as tz
+
 HERE = Path(__file__).parent
 ENVIRONMENT = Path(os.environ.get("TORCHTZMG_PEERS", HERE.parent / ".venv-peers"))
 
@@ -23,6 +25,17 @@ def peer_python() -> Path:
         subprocess.run([*install, "--no-deps", "scope-rl==0.2.1", "pytorch-revgrad==0.2.0"], check=True)
         (ENVIRONMENT / "installed").touch()
     return python
+
+
+def transitions(logs: tz.Logs, actions: np.ndarray) -> dict[str, np.ndarray]:
+    """As d3rlpy takes them."""
+    frame = logs.to_frame()
+    arrays = {
+        "observations": logs.obs.astype(np.float32),
+        "actions": actions,
+        "rewards": logs.reward.astype(np.float32),
+    }
+    return arrays | {"terminals": frame["terminated"].to_numpy(), "timeouts": frame["truncated"].to_numpy()}
 
 
 def run_peer(script: str, arrays: dict[str, Any], *arguments: object) -> dict[str, Any]:

@@ -1,71 +1,84 @@
-"""Time and peak memory of whole commands, at one size of logs and at ten times that."""
+"""Time and peak memory of whole commands on logs of many shapes. Run it on an otherwise idle machine."""
 
-import os
 import subprocess
-import sys
 import tempfile
-import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-import polars as pl
 import tyro
-from common import header, row
+from common import cost, header, measured, row
+from shapes import SHAPES
+
+import torchtzmg as tz
 
 COMMANDS = {
-    "collect": "collect soccer --episodes {n} --profile players.csv --out logs{n}.csv",
-    "inspect": "inspect logs{n}.csv",
-    "train": "train logs{n}.csv --gamma 0.9 --out run{n}",
-    "predict": "predict run{n} logs{n}.csv --out table{n}.csv",
-    "evaluate": "evaluate logs{n}.csv --gamma 0.9 --profile players.csv",
-    "exploit": "exploit logs{n}.csv --gamma 0.9 --profile players.csv",
-    "report": "report run{n}",
+    "inspect": "inspect logs",
+    "train": "train logs --gamma {gamma} --out {run}",
+    "predict": "predict {run} logs --out {run}.parquet",
+    "evaluate": "evaluate logs --gamma {gamma} --profile uniform",
+    "exploit": "exploit logs --gamma {gamma} --profile uniform",
+    "explain": "explain logs --gamma {gamma} --profile uniform --out {run}-values.parquet",
+    "report": "report {run}",
 }
-PLAYERS = """
-import torchtzmg as tz
-players = tz.blend("soccer", "equilibrium", "uniform", (0.3, 0.5))
-players.table(tz.make_game("soccer").tabulated.states).write_csv("players.csv")
-"""
 
 
-def measured(line: str, folder: str) -> tuple[float, float]:
-    """Seconds, and peak memory in GB."""
-    began, quiet = time.perf_counter(), {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    process = subprocess.Popen([sys.executable, "-m", "torchtzmg", *line.split()], cwd=folder, **quiet)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise RuntimeError(f"torchtzmg {line} failed")
-    return time.perf_counter() - began, usage.ru_maxrss / 2**20
+@dataclass(frozen=True)
+class Scale:
+    parts: tuple[str, ...] = ("shapes", "growth")
+    shapes: tuple[str, ...] = tuple(SHAPES)
+    commands: tuple[str, ...] = ("train",)
+    """For the part "shapes"."""
+    growing: tuple[str, ...] = ("soccer",)
+    """The shapes for the part "growth", which runs every command on them and on ten times their rows."""
+    released: Path | None = None
+    """A checkout of another release, to time beside this one."""
+    seed: int = 4000
 
+    def run(self) -> None:
+        if "shapes" in self.parts:
+            header(
+                "Logs", "Command", "Cost", "Exploitability", *["Released", "Its exploitability"] * bool(self.released)
+            )
+            for shape in self.shapes:
+                self.beside_released(shape)
+        for shape in self.growing if "growth" in self.parts else ():
+            header(f"Command, on {shape}", "Cost", "Ten times the rows", "Time ratio")
+            with self.written(shape, 1) as few, self.written(shape, 10) as many:
+                for name in COMMANDS:
+                    small, large = (measured(own, *self.words(name, shape, "run")) for own in (few, many))
+                    row(name, cost(*small), cost(*large), f"{large[0] / small[0]:.1f}")
 
-def write_continuous_logs(folder: Path, rows: int) -> None:
-    """Sixteen drifting columns, five actions each, and episodes of 50 steps."""
-    folder.mkdir()
-    for part in range(rows // 100_000):
-        rng, index = np.random.default_rng(part), np.arange(100_000)
-        obs, actions = rng.normal(size=(2000, 50, 16)).cumsum(1).reshape(-1, 16) / 5, rng.integers(5, size=(2, 100_000))
-        columns = {"episode": part * 2000 + index // 50, "action_1": actions[0], "action_2": actions[1]}
-        columns |= {
-            "reward": np.tanh(obs[index, actions[0]] - obs[index, 5 + actions[1]]),
-            "truncated": index % 50 == 49,
-        }
-        pl.DataFrame(columns | {f"obs_x{i}": obs[:, i] for i in range(16)}).write_parquet(folder / f"{part}.parquet")
+    def beside_released(self, shape: str) -> None:
+        with self.written(shape, 1) as folder:
+            for name in self.commands:
+                cells = self.outcome(folder, shape, name, "run", None)
+                row(
+                    shape,
+                    name,
+                    *cells,
+                    *(self.outcome(folder, shape, name, "old", self.released) if self.released else ()),
+                )
 
+    def outcome(self, folder: Path, shape: str, name: str, run: str, checkout: Path | None) -> tuple[str, str]:
+        try:
+            spent = cost(*measured(folder, *self.words(name, shape, run), checkout=checkout))
+        except subprocess.CalledProcessError:
+            return "fails", ""
+        return spent, f"{SHAPES[shape].exploitability(tz.load_profile(folder / run)):.3f}" if name == "train" else ""
 
-def main(games: int = 1000, streamed_rows: tuple[int, ...] = (1_000_000, 10_000_000)) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        subprocess.run([sys.executable, "-c", PLAYERS], cwd=folder, check=True)
-        print(f"--help: {min(measured('--help', folder)[0] for _ in range(3)):.2f} s")
-        header("Command", f"{games:,} soccer games", f"{10 * games:,}", "Time ratio")
-        for name, line in COMMANDS.items() if games else ():
-            small, large = (measured(line.format(n=n), folder) for n in (games, 10 * games))
-            row(name, *(f"{s:.1f} s, {gb:.2f} GB" for s, gb in (small, large)), f"{large[0] / small[0]:.1f}")
-        header("Rows of 16 continuous columns", "train", "evaluate")
-        for rows in streamed_rows:
-            write_continuous_logs(Path(folder, f"parts{rows}"), rows)
-            lines = (f"train parts{rows} --gamma 0.9", f"evaluate parts{rows} --gamma 0.9 --profile uniform")
-            row(f"{rows:,}", *("{:.0f} s, {:.2f} GB".format(*measured(line, folder)) for line in lines))
+    @staticmethod
+    def words(name: str, shape: str, run: str) -> list[str]:
+        return COMMANDS[name].format(gamma=SHAPES[shape].gamma, run=run).split()
+
+    @contextmanager
+    def written(self, shape: str, share: float) -> Iterator[Path]:
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "logs").mkdir()
+            SHAPES[shape].write(Path(folder, "logs"), self.seed, share)
+            yield Path(folder)
 
 
 if __name__ == "__main__":
-    tyro.cli(main, description=__doc__)
+    tyro.cli(Scale, description=__doc__).run()

@@ -1,26 +1,22 @@
 """Our time beside each peer's, on one thread. Run it on an otherwise idle machine."""
 
-import random
-import sys
 import tempfile
 import timeit
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import pyspiel
-import torch
+import onnxruntime
 import tyro
 from agreement import given_nuisances
 from common import header, row, train
-from peer import run_peer
+from peer import run_peer, transitions
 from scipy import sparse
 from scipy.optimize import linprog
 
 import torchtzmg as tz
 from torchtzmg.config import FitConfig
 from torchtzmg.data.preparing import make_sample
-from torchtzmg.estimators.intervals import half_width
 from torchtzmg.exact.matrix_games import solve_matrix_games
 from torchtzmg.losses.score import score
 from torchtzmg.networks.building import one_thread
@@ -42,9 +38,7 @@ def report(work: str, peer: str, ours: float, theirs: float) -> None:
 
 def networks() -> None:
     logs = tz.collect("continuous_soccer", 300)
-    frame = logs.to_frame()
-    arrays = {"observations": logs.obs.astype(np.float32), "actions": logs.actions @ [5, 1], "rewards": logs.reward}
-    arrays |= {"terminals": frame["terminated"].to_numpy(), "timeouts": frame["truncated"].to_numpy()}
+    arrays = transitions(logs, logs.actions @ [5, 1])
     sample, peer = (
         make_sample(logs, 0.9),
         {width: run_peer("d3rlpy_tasks", arrays, "speed", width) for width in (64, 256)},
@@ -71,23 +65,20 @@ def networks() -> None:
         peer[64]["action"],
     )
     with tempfile.TemporaryDirectory() as folder:
-        profile.export(f"{folder}/policy.pt2")
-        exported, one = torch.export.load(f"{folder}/policy.pt2").module(), torch.tensor(logs.obs[:1])
-    report(
-        "An exported policy", "d3rlpy's TorchScript", seconds(lambda: exported(one), 500), peer[64]["exported action"]
-    )
+        profile.export(f"{folder}/policy.onnx")
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        session, one = onnxruntime.InferenceSession(f"{folder}/policy.onnx", options), {"obs": logs.obs[:1]}
+    ours = seconds(lambda: session.run(["p1", "p2"], one), 1000)
+    report("An action from the ONNX file", "d3rlpy's TorchScript", ours, peer[64]["exported action"])
 
 
 def estimators() -> None:
     nuisances, policies, arrays = given_nuisances(10_000, 50)
     peer = run_peer("scope_rl_tasks", arrays)
     for name in ("is", "dr", "drl"):
-
-        def scores(name: str = name) -> np.ndarray:
-            return score(nuisances.follow(policies), name).scores
-
-        report(f"{name.upper()}, 10,000 x 50 steps", "SCOPE-RL", seconds(lambda: scores().mean()), peer[name]["bare"])
-        report("The same with an interval", "SCOPE-RL", seconds(lambda: half_width(scores())), peer[name]["interval"])
+        ours = seconds(lambda name=name: score(nuisances.follow(policies), name).scores.mean())
+        report(f"{name.upper()}, 10,000 x 50 steps", "SCOPE-RL", ours, peer[name]["seconds"])
 
 
 def matrix_games() -> None:
@@ -105,36 +96,7 @@ def matrix_games() -> None:
     )
 
 
-def soccer() -> None:
-    """OpenSpiel's solver needs cvxpy and ecos."""
-    from open_spiel.python.algorithms.value_iteration import value_iteration
-
-    sys.setrecursionlimit(20_000)  # it lists the states depth first
-    theirs = pyspiel.load_game("markov_soccer")
-    table = tz.make_game("markov_soccer").tabulated.table(1.0)[1]
-    ours = seconds(lambda: table.equilibrium(1e-3), repeat=3)
-    report(
-        "Solving OpenSpiel's soccer to 1e-3",
-        "its value iteration",
-        ours,
-        seconds(lambda: value_iteration(theirs, -1, 1e-3, True), repeat=1),
-    )
-
-    def steps_in_openspiel() -> None:
-        state = theirs.new_initial_state()
-        for _ in range(20_000):
-            state = theirs.new_initial_state() if state.is_terminal() else state
-            while state.is_chance_node():
-                state.apply_action(random.choice(state.chance_outcomes())[0])
-            if not state.is_terminal():
-                state.observation_tensor(0)
-                state.apply_actions([random.randrange(5), random.randrange(5)])
-
-    ours = seconds(lambda: tz.collect("soccer", 20_000)) / len(tz.collect("soccer", 20_000))
-    report("A soccer step with its observation", "pyspiel", ours, seconds(steps_in_openspiel, repeat=3) / 20_000)
-
-
-def main(parts: tuple[str, ...] = ("networks", "estimators", "matrix_games", "soccer")) -> None:
+def main(parts: tuple[str, ...] = ("networks", "estimators", "matrix_games")) -> None:
     header("Work", "Peer", "Ours", "Theirs", "Times as fast")
     with one_thread():
         for part in parts:

@@ -1,4 +1,4 @@
-"""d3rlpy on the transitions in input.npz: `learn ALGORITHM SEED GAMMA POLICY_PATH`, or `speed WIDTH`."""
+"""d3rlpy on input.npz: `learn ALGORITHM SEED GAMMA POLICY_PATH`, `speed WIDTH` or `job SEED GAMMA`."""
 
 import json
 import sys
@@ -12,7 +12,10 @@ import torch
 from d3rlpy import algos
 
 QUIET = {"show_progress": False, "logger_adapter": d3rlpy.logging.NoopAdapterFactory()}
-DATASET = d3rlpy.dataset.MDPDataset(**np.load("input.npz"))
+GIVEN = dict(np.load("input.npz"))
+STATES = GIVEN.pop("states", None)
+DATASET = d3rlpy.dataset.MDPDataset(**GIVEN)
+STAGES = (250, 250, 500, 1000, 2000, 4000, 8000)  # of gradient steps
 
 
 def seconds_to_fit(learner: Any, steps: int) -> float:
@@ -21,18 +24,38 @@ def seconds_to_fit(learner: Any, steps: int) -> float:
     return time.perf_counter() - began
 
 
-def learn(algorithm: str, seed: str, gamma: str, policy_path: str) -> dict[str, float]:
-    d3rlpy.seed(int(seed))
+def settings_for(algorithm: str, gamma: str) -> dict[str, Any]:
     settings = {"gamma": float(gamma), "observation_scaler": d3rlpy.preprocessing.StandardObservationScaler()}
     if algorithm in ("IQL", "TD3PlusBC"):
         settings["action_scaler"] = d3rlpy.preprocessing.MinMaxActionScaler()
-    if algorithm in ("DiscreteCQL", "DiscreteBCQ"):
+    if algorithm in ("DiscreteCQL", "DiscreteBCQ", "DoubleDQN", "FQE"):
         # Its defaults suit millions of steps: in 5,000 the target network would never be refreshed.
         settings |= {"target_update_interval": 100, "learning_rate": 3e-4}
-    learner = getattr(algos, f"{algorithm}Config")(**settings).create()
+    return settings
+
+
+def learn(algorithm: str, seed: str, gamma: str, policy_path: str) -> dict[str, float]:
+    d3rlpy.seed(int(seed))
+    learner = getattr(algos, f"{algorithm}Config")(**settings_for(algorithm, gamma)).create()
     seconds = seconds_to_fit(learner, 5000)
     learner.save_policy(policy_path)
     return {"seconds": seconds}
+
+
+def job(seed: str, gamma: str) -> dict[str, list[Any]]:
+    """After each stage: its seconds, and the greedy actions at the states or, for FQE, the last policy's value."""
+    d3rlpy.seed(int(seed))
+    found, quicker = {}, {"learning_rate": 1e-3, "batch_size": 128}
+    for algorithm in ("DiscreteCQL", "DoubleDQN"):
+        learner = getattr(algos, f"{algorithm}Config")(**settings_for(algorithm, gamma) | quicker).create()
+        found[algorithm] = [(seconds_to_fit(learner, steps), learner.predict(STATES).tolist()) for steps in STAGES]
+    evaluator = d3rlpy.ope.DiscreteFQE(learner, d3rlpy.ope.FQEConfig(**settings_for("FQE", gamma) | quicker))
+    starts = np.array([episode.observations[0] for episode in DATASET.episodes])
+    found["FQE"] = [
+        (seconds_to_fit(evaluator, steps), float(evaluator.predict_value(starts, learner.predict(starts)).mean()))
+        for steps in STAGES
+    ]
+    return found
 
 
 def speed(width: str) -> dict[str, float]:
@@ -52,4 +75,4 @@ def speed(width: str) -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    print(json.dumps({"learn": learn, "speed": speed}[sys.argv[1]](*sys.argv[2:])))
+    print(json.dumps({"learn": learn, "speed": speed, "job": job}[sys.argv[1]](*sys.argv[2:])))

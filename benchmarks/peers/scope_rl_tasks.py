@@ -1,4 +1,4 @@
-"""SCOPE-RL's sound estimators on input.npz: each one's estimate, and its seconds without and with an interval."""
+"""SCOPE-RL's sound estimators on input.npz: each one's estimate, and its seconds."""
 
 import json
 import time
@@ -27,7 +27,5 @@ for name, estimator, inputs in (
 ):
     began = time.perf_counter()
     estimate = estimator.estimate_policy_value(**inputs)
-    estimated = time.perf_counter()
-    estimator.estimate_interval(**inputs, random_state=0)
-    found[name] = {"estimate": estimate, "bare": estimated - began, "interval": time.perf_counter() - estimated}
+    found[name] = {"estimate": estimate, "seconds": time.perf_counter() - began}
 print(json.dumps(found))

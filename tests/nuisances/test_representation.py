@@ -41,6 +41,14 @@ def test_coordinates_are_the_true_state_and_no_more(soccer_logs, name):
     assert n_distinct(points) == n_distinct(soccer_logs.obs) == n_distinct(points, soccer_logs.obs)
 
 
+@pytest.mark.parametrize("weights", [(0.9, 0.9), (0.3, 0.5)])
+def test_thin_logs_lose_no_column_but_noise(weights):
+    logs = tz.collect("soccer", 100, tz.blend("soccer", "equilibrium", "uniform", weights), seed=2)
+    obs = np.column_stack([logs.obs, np.random.default_rng(0).integers(7, size=len(logs))])
+    points = learn_encoder(seen_as(logs, obs), FitConfig(seed=2)).coordinates.of(obs)
+    assert n_distinct(points) == n_distinct(logs.obs)
+
+
 def test_positions_ids_and_rare_flags():
     rng, count = np.random.default_rng(0), 6000
     place, who, flag = rng.integers(30, size=count), rng.integers(30, size=count), rng.random(count) < 0.002

@@ -1,7 +1,7 @@
 import numpy as np
 import onnxruntime
 import pytest
-from support import one_step, train
+from support import SMALL, one_step, train
 
 import torchtzmg as tz
 
@@ -28,3 +28,42 @@ def test_onnx_runtime_gives_the_same_probabilities(kind):
     np.testing.assert_allclose(session.run(["p1"], {k: v[:1] for k, v in given.items()})[0], expected[0][:1], atol=1e-5)
     with open("policy.onnx", "rb") as file:
         assert b".py" not in file.read()
+
+
+def exported(profile, **inputs):
+    profile.export("policy.onnx")
+    return onnxruntime.InferenceSession("policy.onnx").run(None, inputs)
+
+
+@pytest.mark.parametrize("kind", ["mixture", "state-mixture"])
+def test_mixtures_match_their_parts_by_name(kind):
+    """The table lacks a column and an action, and lists a category that the logs lack."""
+    rng = np.random.default_rng(0)
+    side, (first, second) = rng.choice(["left", "right"], 300), rng.integers(3, size=(2, 300))
+    columns = {"obs_size": rng.integers(2, size=300), "obs_side": side, "action_1": first, "action_2": second}
+    logs = tz.load_logs(one_step(**columns, reward=(first - second) * (side == "left")))
+    table = {"obs_side": ["centre", "left", "right"], "p1_1": [0.5, 0.1, 0.7], "p1_2": [0.5, 0.9, 0.3]}
+    table = tz.load_profile(table | {"p2_0": [1, 0.2, 0.6], "p2_2": [0, 0.8, 0.4]})
+    profile = train(logs, 1, policy_class=kind, components=[table, "uniform"]).profile
+    np.testing.assert_allclose(exported(profile, obs=logs.obs), profile.probs(logs.to_frame()), atol=1e-6)
+
+
+def test_a_blend():
+    profile, obs = tz.blend(SMALL, "equilibrium", "uniform", (0.3, 1.0)), np.arange(5.0)[:, None]
+    for found, expected in zip(exported(profile, obs=obs), profile.probs(obs), strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
+def test_a_mixed_iterate_takes_each_rows_member():
+    profile = train(tz.collect(SMALL, 50), method="bilevel", iterate="mixed").profile
+    expected = np.vstack([profile.members[index].probs([[2]])[1] for index in (3, 0, 1)])
+    assert np.ptp(expected, axis=0).max() > 1e-3
+    found = exported(profile, obs=np.full((3, 1), 2.0), member=np.array([3, 0, 1]))
+    np.testing.assert_allclose(found[1], expected, atol=1e-5)
+
+
+def test_a_gaussian_policy():
+    place, push = np.random.default_rng(0).uniform(-2, 3, (2, 300))
+    logs = one_step(obs_place=place, action_1_0=push, reward=-abs(push - place))
+    profile = train(logs, 1, method="bilevel").profile
+    np.testing.assert_allclose(exported(profile, obs=place[:, None]), profile.distribution(logs), atol=1e-5)

@@ -117,3 +117,9 @@ def test_callbacks_and_early_stopping():
     logs = tz.collect(SKEWED, 300)
     assert len(train(logs, callbacks=[lambda now: now.number == 2], rounds=9).history) == 2
     assert len(train(logs, patience=2, rounds=50, effort=1.0).history) < 10
+
+
+def test_an_unsure_gain_is_not_worth_a_large_risk():
+    players = tz.blend("rbrps2", "equilibrium", "uniform", (0.9, 0.9))
+    run = tz.train(tz.collect("rbrps2", 100, players, seed=4), 1, seed=4, progress=False)
+    assert tz.score("rbrps2", run).exploitability < 1.1 * tz.score("rbrps2", players).exploitability

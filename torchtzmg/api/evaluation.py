@@ -23,6 +23,7 @@ from torchtzmg.estimators.value_interval import value_interval
 from torchtzmg.networks.building import seeded
 from torchtzmg.nuisances.choice import fit_nuisances
 from torchtzmg.nuisances.factories import Networks
+from torchtzmg.nuisances.streaming import LARGE_PIECE, pieces
 from torchtzmg.policies.profiles import LoggedProfile, Profile
 from torchtzmg.progress import announce, showing
 from torchtzmg.tracking.run_folder import RunFolder
@@ -107,7 +108,8 @@ def exploitability(
     if networks.policy_network:
         settings.setdefault("policy_class", "network")
     shards, (loaded,), config, notes = prepare(logs, [profile], make_config(ExploitConfig, settings))
-    sample = sample_of(join_logs(list(shards)), config)
+    first, later = (joined := pieces(shards, LARGE_PIECE))[0], joined.after_first()
+    sample = sample_of(first, config)
     parts, audited = as_components(components, shards, config), isinstance(loaded, LoggedProfile)
     labels = [sample.logs.label(name) for name in ([by] if isinstance(by, str) else by)]
     if not audited:
@@ -115,7 +117,14 @@ def exploitability(
             raise InputError("--by audits the logged players, so it goes with --profile logged.")
         loaded.on(sample.states[:_PROBED_STATES])  # a profile that does not fit the logs is refused before any training
     with showing(progress), networks.torch_settings(config), seeded(config.seed, 6):
-        nuisances = fit_nuisances(sample, config, networks, solvable=bool(labels))
+        nuisances = fit_nuisances(sample, config, networks, later=later, solvable=bool(labels))
+        if later:
+            rest = (
+                "The moves of the others were counted in the model." if nuisances.dynamics else "The rest went unused."
+            )
+            notes.append(
+                f"Only the first of {len(joined)} pieces, with {first.n_episodes:,} episodes, was scored. {rest}"
+            )
         if labels and nuisances.dynamics is None:
             raise InputError(
                 "--by needs a model of the game, and these states are too many-sided. Pass --nuisances model."

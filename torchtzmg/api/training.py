@@ -214,11 +214,7 @@ def _add_held_out(run: Run, held_out: Logs, config: TrainConfig, networks: Netwo
 def _write_results(run: Run, folder: RunFolder, board: Board, shards: Shards, game: Game | None) -> None:
     held_out = {quantity: results.to_json() for quantity, results in run.held_out.items()}
     results = {"history": run.history, "final": run.final, "held_out": held_out, "warnings": run.warnings}
-    blocks = shards.blocks()
-    summary = inspect_logs(blocks[0])
-    if len(blocks) > 1:
-        summary["warnings"].append(f"The figures on the logs describe the first of {len(blocks)} blocks of shards.")
-    folder.write_json("results.json", results | {"learned": run.learned, "logs": summary})
+    folder.write_json("results.json", results | {"learned": run.learned, "logs": inspect_logs(shards)})
     board.scalars({tag: value for tag, value in run.final.items() if tag not in run.history[-1]}, len(run.history))
     if run.learned.get("maps") or run.learned.get("against"):
         from torchtzmg.tracking.maps import learned_pictures

@@ -1,6 +1,7 @@
 """Commands that work from logs alone."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,6 @@ from torchtzmg.cli.options import (
     PrintsJson,
     ReadsLogs,
     Repeated,
-    StreamsLogs,
     TakesNetworks,
     TakesPolicyNetwork,
     column_mapping,
@@ -42,7 +42,7 @@ class Inspect(PrintsJson, ReadsLogs):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Train(TakesNetworks, TrainConfig, StreamsLogs):
+class Train(TakesNetworks, TrainConfig, ReadsLogs):
     """Learn a policy for each player."""
 
     out: str | None = None
@@ -83,7 +83,7 @@ class Train(TakesNetworks, TrainConfig, StreamsLogs):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Evaluate(PrintsJson, TakesNetworks, EvaluateConfig, StreamsLogs):
+class Evaluate(PrintsJson, TakesNetworks, EvaluateConfig, ReadsLogs):
     """Estimate a profile's value."""
 
     profile: Repeated = ()
@@ -178,7 +178,9 @@ class Explain(TakesNetworks, EvaluateConfig, ReadsLogs):
             check_table_path(Path(path).expanduser(), self.overwrite)
         states = self.states and open_sheet(self.states).mapped_where_found(column_mapping(self.column))
         settings = shared_settings(self, EvaluateConfig) | self.nuisance_factories()
-        found = explained(self.load(), opened(self.profile, self.policy_network), states, self.by, self.seat, settings)
+        found = explained(
+            self.load(), opened(self.profile, self.policy_network), states, self.by, self.seat, settings, bool(self.out)
+        )
         for table, name in ((found.table, self.out), (found.ratings, self.ratings)):
             if name and table is not None:
                 write_frame(table, name, self.overwrite)
@@ -205,16 +207,22 @@ class Predict(TakesPolicyNetwork):
     """Replace --out if it exists."""
 
     def run(self) -> None:
-        from torchtzmg.data.sources import open_sheet
+        from torchtzmg.data.shards import sheets_of
         from torchtzmg.data.writing import check_table_path
-        from torchtzmg.policies.profile_tables import save_table
+        from torchtzmg.policies.profile_tables import save_tables
 
         check_table_path(Path(self.out).expanduser(), self.overwrite)
-        states = open_sheet(self.states, column_mapping(self.column))
-        table = tz.predict(opened(self.profile, self.policy_network), states)
-        used = [name for name in table.columns if name in states]
-        tell("read", ["; ".join([f"{table.height:,} states from {', '.join(used) or 'no columns'}", *states.remarks])])
-        save_table(table, self.out, self.overwrite)
+        profile, remarks, used, count = opened(self.profile, self.policy_network), dict[str, None](), list[str](), 0
+
+        def tables() -> Iterator[Any]:
+            nonlocal used, count
+            for states in sheets_of(self.states, column_mapping(self.column), whole=isinstance(profile, str)):
+                yield (table := tz.predict(profile, states))
+                used, count = [name for name in table.columns if name in states], count + table.height
+                remarks.update(dict.fromkeys(states.remarks))
+
+        save_tables(tables(), self.out, self.overwrite)
+        tell("read", ["; ".join([f"{count:,} states from {', '.join(used) or 'no columns'}", *remarks])])
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -126,6 +126,8 @@ class ReadsLogs:
     """With a row per move: whose the reward is. Default: player 1's."""
     symmetry: Repeated = ()
     """A change that leaves the game as it is, such as swap or "obs_y=100-obs_y, left=right". Repeat for each."""
+    shard_rows: int | None = None
+    """Work through the logs in shards of about this many rows. Default: 50,000 for large Parquet logs."""
 
     def reading_options(self) -> dict[str, Any]:
         actions = [None if own is None else own.split(",") for own in (self.actions_1, self.actions_2)]
@@ -143,27 +145,13 @@ class ReadsLogs:
         }
 
     def load(self) -> Any:
-        if not self.logs:
-            raise InputError("Name the logs to read.")
-        logs = self._open()
-        tell("read", [logs.describe()] * (workers.rank() == 0))
-        return logs
-
-    def _open(self) -> Any:
-        from torchtzmg.data.reading import load_logs
-
-        return load_logs(self.logs, **self.reading_options())
-
-
-@dataclass(frozen=True, kw_only=True)
-class StreamsLogs(ReadsLogs):
-    shard_rows: int | None = None
-    """Work through the logs in shards of about this many rows. Default: 50,000 for large Parquet logs."""
-
-    def _open(self) -> Any:
         from torchtzmg.data.shards import open_logs
 
-        return open_logs(self.logs, self.shard_rows, **self.reading_options())
+        if not self.logs:
+            raise InputError("Name the logs to read.")
+        logs = open_logs(self.logs, self.shard_rows, **self.reading_options())
+        tell("read", [logs.describe()] * (workers.rank() == 0))
+        return logs
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -52,9 +52,9 @@ def read_workbook(content: bytes, source: str, mapped: Collection[str]) -> list[
     ]
 
 
-def delimited_text(frame: pl.DataFrame, separator: str) -> bytes:
+def delimited_text(frame: pl.DataFrame, separator: str, header: bool) -> bytes:
     safe = frame.with_columns(pl.col(pl.String).str.replace(f"^({_FORMULA})", "'$1"))
-    return safe.write_csv(separator=separator).encode()
+    return safe.write_csv(separator=separator, include_header=header).encode()
 
 
 def _numbered(rows: Iterable[str]) -> pl.DataFrame:

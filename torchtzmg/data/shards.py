@@ -2,7 +2,7 @@
 
 import tempfile
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -18,7 +18,7 @@ from torchtzmg.data.provenance import id_keys
 from torchtzmg.data.reading import Options, infer_schema, load_logs, logs_from_sheet
 from torchtzmg.data.schema import Feature, Schema, sorted_labels
 from torchtzmg.data.sheet import Sheet
-from torchtzmg.data.sources import concatenated
+from torchtzmg.data.sources import concatenated, open_sheet
 from torchtzmg.data.states import States
 from torchtzmg.data.turns import has_chance
 from torchtzmg.errors import InputError
@@ -53,6 +53,9 @@ class Shards:
     def describe(self) -> str:
         return f"{len(self):,} shards, of which the first holds " * (len(self) > 1) + self[0].describe()
 
+    def after_first(self) -> "Shards":
+        return replace(self, loaders=self.loaders[1:])
+
     def mapped(self, change: Callable[[Logs], Logs]) -> "Shards":
         return Shards(self.schema, [partial(lambda load: change(load()), load) for load in self.loaders])
 
@@ -84,13 +87,26 @@ def open_logs(source: Any, shard_rows: int | None = None, **options: Any) -> Log
     """`load_logs`, or `stream_logs` where that is asked for or the source is a large Parquet one."""
     if isinstance(source, Shards):
         return source
-    if files := _parquet_files(source):
-        with reading(source):
-            cells = sum(_rows_in(file) * len(_scanned(file).collect_schema()) for file in files)
-        if shard_rows or cells > _STREAM_ABOVE:
-            return stream_logs(source, shard_rows or SHARD_ROWS, **options)
+    if (shard_rows and _parquet_files(source)) or _is_large(source):
+        return stream_logs(source, shard_rows or SHARD_ROWS, **options)
     logs = load_logs(source, **options)
     return Shards.of(logs, shard_rows) if shard_rows else logs
+
+
+def _is_large(source: Any) -> bool:
+    if not (files := _parquet_files(source)):
+        return False
+    with reading(source):
+        return sum(_rows_in(file) * len(_scanned(file).collect_schema()) for file in files) > _STREAM_ABOVE
+
+
+def sheets_of(source: Any, columns: Mapping[str, str], whole: bool = False) -> Iterator[Sheet]:
+    """A table's rows in order: in parts if it is a large Parquet one, and need not be `whole`."""
+    if whole or not _is_large(source):
+        yield open_sheet(source, columns)
+        return
+    with reading(source):
+        yield from (sheet.renamed(columns) for sheet in _slices(_parquet_files(source)))
 
 
 def as_shards(source: Any) -> Shards:
@@ -178,18 +194,19 @@ def _shard_count(files: list[File], options: Options, shard_rows: int) -> int:
     return min(wanted, max(1, len(seen) // _LEAST_GROUPS))
 
 
-def _sheets(files: list[File], options: Options) -> Iterator[Sheet]:
+def _slices(files: list[File]) -> Iterator[Sheet]:
     for file in files:
         size = max(1, _CELLS_AT_ONCE // len(_scanned(file).collect_schema()))
         for start in range(0, _rows_in(file), size):
             frame = _scanned(file).slice(start, size).collect()
-            sheet = file.with_folder_columns(Sheet(frame, str(file.path), np.arange(frame.height) + start + 1))
-            sheet = options.applied(sheet.renamed(options.columns))
-            if has_chance(sheet):
-                raise InputError(
-                    f"{file.path}: logs with rows for chance cannot be streamed. Load and save them first."
-                )
-            yield sheet
+            yield file.with_folder_columns(Sheet(frame, str(file.path), np.arange(frame.height) + start + 1))
+
+
+def _sheets(files: list[File], options: Options) -> Iterator[Sheet]:
+    for sheet in (options.applied(own.renamed(options.columns)) for own in _slices(files)):
+        if has_chance(sheet):
+            raise InputError(f"{sheet.source}: logs with rows for chance cannot be streamed. Load and save them first.")
+        yield sheet
 
 
 def _merged(known: Schema, found: Schema, source: str) -> Schema:

@@ -1,5 +1,6 @@
 """Whether logs can answer the question."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -7,68 +8,99 @@ import numpy as np
 from torchtzmg.data.blocks import originals
 from torchtzmg.data.checks import contradictions, players_correlated
 from torchtzmg.data.logs import Logs
-from torchtzmg.data.reading import load_logs
-from torchtzmg.data.states import States
+from torchtzmg.data.shards import Shards, open_logs
+from torchtzmg.data.states import States, mix_bits
 
 
 def inspect_logs(logs: Any) -> dict[str, Any]:
     """Sizes, outcomes, action counts, coverage and warnings, ready for JSON."""
-    logs = load_logs(logs)
-    schema, returns, cut = logs.schema, logs.returns(), int((~logs.terminated).sum())
+    opened = open_logs(logs)
+    shards = opened if isinstance(opened, Shards) else Shards.of(opened)
+    first, whole = shards[0], _Tally(shards)
+    schema, cut, coverage = first.schema, int((~whole["terminated"]).sum()), _coverage(whole)
+    lengths, ended = whole["lengths"], whole["returns"][whole["terminated"]]
     players = range(0 if schema.controls else schema.players)
-    counts = [np.bincount(logs.actions[:, p], minlength=schema.n_actions[p]) for p in players]
+    counts = [whole[f"actions_{p}"].sum(0) for p in players]
     actions = {
         f"player_{p + 1}": dict(zip(map(str, schema.actions[p]), counts[p].tolist(), strict=True)) for p in players
     }
     uncovered = {f"player_{p + 1}": [schema.actions[p][a] for a in np.flatnonzero(counts[p] == 0)] for p in players}
-    coverage, ended = _coverage(logs), returns[logs.terminated]
-    warnings = [*logs.doubts, *contradictions(logs).values()]
-    if copies := (originals(logs) != np.arange(logs.n_episodes)).sum():
+    warnings = [*whole.doubts, *contradictions(first).values()]
+    if copies := (originals(first) != np.arange(first.n_episodes)).sum():
         warnings.append(f"{copies:,} episodes are copies of others.")
     warnings += [
         f"{who} never played {labels}: these actions are uncovered." for who, labels in uncovered.items() if labels
     ]
     if cut:
-        warnings.append(f"{cut:,} of {logs.n_episodes:,} episodes were cut off, not ended by the rules.")
-    if players_correlated(logs):
+        warnings.append(f"{cut:,} of {len(lengths):,} episodes were cut off, not ended by the rules.")
+    if players_correlated(first):
         warnings.append("The two players' actions are correlated, given the state.")
     if coverage["rows_at_unrepeated_states"] > 0.4:
         warnings.append("States seldom recur, so every result rests on how well networks generalise.")
     elif coverage["share_tried"] < 0.5:
         warnings.append(f"Only {coverage['share_tried']:.0%} of the legal moves at logged states were ever tried.")
-    if not logs.reward.any():
+    if not whole["pays"].any():
         warnings.append("Every reward is 0, so there is nothing to learn.")
+    if len(shards) > 1:
+        warnings.append(
+            f"Wrong probabilities, correlated players and copies were sought in the first of {len(shards):,} shards."
+        )
     return {
-        "read": logs.describe(),
-        "episodes": logs.n_episodes,
-        "transitions": len(logs),
+        "read": shards.describe(),
+        "episodes": len(lengths),
+        "transitions": int(lengths.sum()),
         "players": schema.players,
-        "mean_return": float(np.average(returns, weights=logs.weight)),
-        "lengths": {
-            "min": int(logs.lengths.min()),
-            "median": float(np.median(logs.lengths)),
-            "max": int(logs.lengths.max()),
-        },
+        "mean_return": float(np.average(whole["returns"], weights=whole["weight"])),
+        "lengths": {"min": int(lengths.min()), "median": float(np.median(lengths)), "max": int(lengths.max())},
         "outcomes": {"won": int((ended > 0).sum()), "drawn": int((ended == 0).sum()), "lost": int((ended < 0).sum())},
         "cut_off": cut,
         "observations": schema.names,
         "actions": actions,
         "uncovered_actions": uncovered,
-        "logged_probabilities": [f"prob_{p + 1}" for p, probs in enumerate(logs.probs) if probs is not None],
+        "logged_probabilities": [f"prob_{p + 1}" for p, probs in enumerate(first.probs) if probs is not None],
         "coverage": coverage,
         "warnings": warnings,
     }
 
 
-def _coverage(logs: Logs) -> dict[str, Any]:
-    states, state = States(logs.schema, logs.obs, logs.legal).distinct()
-    first, second = logs.schema.n_actions
-    tried = len(np.unique((state * first + logs.actions[:, 0]) * second + logs.actions[:, 1]))
-    possible = int(states.legal[0].sum(1) @ states.legal[1].sum(1))
+class _Tally:
+    """A few numbers for each episode and each distinct state of every shard, read one shard at a time."""
+
+    def __init__(self, shards: Iterable[Logs]) -> None:
+        self._parts: list[dict[str, np.ndarray]] = []
+        self.doubts: dict[str, None] = {}
+        for logs in shards:
+            self._parts.append(_numbers_of(logs))
+            self.doubts |= dict.fromkeys(logs.doubts)
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return np.concatenate([part[name] for part in self._parts])
+
+
+def _numbers_of(logs: Logs) -> dict[str, np.ndarray]:
+    states, sizes = States(logs.schema, logs.obs, logs.legal), logs.schema.n_actions
+    keys = states.keys()
+    distinct, first, rows = np.unique(keys, return_index=True, return_counts=True)
     return {
-        "states": len(states),
+        "lengths": logs.lengths,
+        "returns": logs.returns(),
+        "terminated": logs.terminated,
+        "weight": np.ones(logs.n_episodes) if logs.weight is None else logs.weight,
+        "pays": np.array([logs.reward.any()]),
+        "states": distinct,
+        "lone": rows == 1,
+        "legal": states.n_legal_pairs[first].astype(np.int32),
+        "moves": np.unique(mix_bits(keys, logs.actions[:, 0] * sizes[1] + logs.actions[:, 1])),
+    } | {f"actions_{p}": np.bincount(logs.actions[:, p], minlength=sizes[p])[None] for p in (0, 1)}
+
+
+def _coverage(whole: _Tally) -> dict[str, Any]:
+    _, first, shards = np.unique(whole["states"], return_index=True, return_counts=True)
+    tried, possible = len(np.unique(whole["moves"])), int(whole["legal"][first].sum())
+    return {
+        "states": len(first),
         "moves_tried": tried,
         "moves_legal": possible,
         "share_tried": tried / possible,
-        "rows_at_unrepeated_states": float((np.bincount(state) == 1).sum() / len(logs)),
+        "rows_at_unrepeated_states": float((whole["lone"][first] & (shards == 1)).sum() / whole["lengths"].sum()),
     }

@@ -1,9 +1,11 @@
 """Writing files. None is replaced unasked, or left half written."""
 
-import io
 import os
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import polars as pl
@@ -17,13 +19,19 @@ _SUFFIXES = (*_SEPARATORS, ".parquet", *JSON_LINES, ".npz")
 
 
 def write_atomically(path: Path, content: bytes) -> None:
+    with _replacing(path) as file:
+        file.write(content)
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[BinaryIO]:
     """Readers see the old file or the whole new one, whatever happens in between."""
     path = path.resolve()  # a link stays a link
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.partial")
     try:
         with partial.open("wb") as file:
-            file.write(content)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
@@ -45,20 +53,33 @@ def check_table_path(path: Path, overwrite: bool) -> None:
 
 
 def write_frame(frame: pl.DataFrame, path: str | Path, overwrite: bool = False) -> None:
-    """Write in the format that the name ends in."""
+    write_frames([frame], path, overwrite)
+
+
+def write_frames(parts: Iterable[pl.DataFrame], path: str | Path, overwrite: bool = False) -> None:
+    """As one table, in the format that the name ends in. Only NPZ needs all the parts in memory at once."""
     path = Path(path).expanduser()
     check_table_path(path, overwrite)
-    suffix, buffer = path.suffix.lower(), io.BytesIO()
-    if suffix in _SEPARATORS:
-        buffer.write(delimited_text(frame, _SEPARATORS[suffix]))
-    elif suffix in JSON_LINES:
-        frame.write_ndjson(buffer)
-    elif suffix == ".parquet":
-        frame.write_parquet(buffer)
-    else:
-        arrays: dict[str, Any] = {
-            column.name: column.fill_null("").to_numpy().astype(str) if column.dtype == pl.String else column.to_numpy()
-            for column in frame
-        }
-        np.savez_compressed(buffer, **arrays)
-    write_atomically(path, buffer.getvalue())
+    suffix = path.suffix.lower()
+    with _replacing(path) as file:
+        if suffix in _SEPARATORS:
+            file.writelines(delimited_text(part, _SEPARATORS[suffix], header=not i) for i, part in enumerate(parts))
+        elif suffix in JSON_LINES:
+            file.writelines(part.write_ndjson().encode() for part in parts)
+        elif suffix == ".parquet":
+            _write_parquet(parts, file)
+        else:
+            arrays: dict[str, Any] = {
+                own.name: own.fill_null("").to_numpy().astype(str) if own.dtype == pl.String else own.to_numpy()
+                for own in pl.concat(parts)
+            }
+            np.savez_compressed(file, **arrays)
+
+
+def _write_parquet(parts: Iterable[pl.DataFrame], file: BinaryIO) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        names = []
+        for index, part in enumerate(parts):
+            names.append(Path(folder, f"{index}.parquet"))
+            part.write_parquet(names[-1], compression="lz4")
+        pl.scan_parquet(names, glob=False, hive_partitioning=False).sink_parquet(file)

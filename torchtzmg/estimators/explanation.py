@@ -109,8 +109,8 @@ class Explanation:
         turn = {} if mover is None else {"player": np.array(seats or (1, 2))[mover[at].astype(int)]}
         return pl.DataFrame(states.columns() | turn | columns, nan_to_null=True)
 
-    def ratings(self, labels: pl.Series, seat: int) -> pl.DataFrame:
-        """Per decision and from the decider's side: what it added as it turned out, and by the choice alone.
+    def decisions(self, labels: pl.Series, seat: int) -> pl.DataFrame:
+        """For each labelled decision, from the decider's side: what it added as it turned out, and by the choice alone.
 
         In turns the mover decides, and otherwise the player in `seat`.
         """
@@ -127,15 +127,26 @@ class Explanation:
             "choice": np.where(decider, *choices[::-1]) - sign * before,
         }
         rows = np.flatnonzero(labels.is_not_null().to_numpy() & sample.usable)
-        key = codes(labels.gather(rows).rank("dense").to_numpy())
-        columns: dict[str, np.ndarray] = {}
-        for name, own in gains.items():
-            # Under their own values the logged players add nothing overall, so any mean is the values' error.
-            own = own - bool(fitted.logged) * means_by(own, decider.astype(int), sample.evidence)
-            count, mean, margin = clustered_means(own[rows], key, sample.units_within(key, rows), sample.weight[rows])
-            columns |= {"decisions": count, name: mean, f"{name}_low": mean - margin, f"{name}_high": mean + margin}
-        frame = pl.DataFrame(
-            {"name": labels.gather(rows[np.unique(key, return_index=True)[1]])} | columns, nan_to_null=True
-        )
-        frame = frame.select(pl.lit(labels.name).alias("by"), pl.all(), total=pl.col("added") * pl.col("decisions"))
-        return frame.sort("total", "name", descending=[True, False])
+        # Under their own values the logged players add nothing overall, so any mean is the values' error.
+        drift = {
+            name: bool(fitted.logged) * means_by(own, decider.astype(int), sample.evidence)
+            for name, own in gains.items()
+        }
+        columns = {name: (own - drift[name])[rows] for name, own in gains.items()}
+        units = sample.units_within(codes(labels.gather(rows).rank("dense").to_numpy()), rows)
+        return pl.DataFrame({"name": labels.gather(rows), "unit": units, "weight": sample.weight[rows]} | columns)
+
+
+def rated(by: str, pieces: list[pl.DataFrame]) -> pl.DataFrame:
+    """Each name's mean per decision, from every piece's `Explanation.decisions`. No unit spans two pieces."""
+    numbered = (own.with_columns(pl.col("unit") * len(pieces) + index) for index, own in enumerate(pieces))
+    decisions = pl.concat(numbered, how="vertical_relaxed")
+    key, columns = codes(decisions["name"].rank("dense").to_numpy()), dict[str, np.ndarray]()
+    for name in ("added", "choice"):
+        own, unit, weight = (decisions[column].to_numpy() for column in (name, "unit", "weight"))
+        count, mean, margin = clustered_means(own, key, unit, weight)
+        columns |= {"decisions": count, name: mean, f"{name}_low": mean - margin, f"{name}_high": mean + margin}
+    names = decisions["name"].gather(np.unique(key, return_index=True)[1])
+    frame = pl.DataFrame({"name": names} | columns, nan_to_null=True)
+    frame = frame.select(pl.lit(by).alias("by"), pl.all(), total=pl.col("added") * pl.col("decisions"))
+    return frame.sort("total", "name", descending=[True, False])

@@ -84,13 +84,15 @@ class Encoder(nn.Module):
         rows = self.taming(rows)
         if self.coordinates:
             rows = self.coordinates.with_contrasts(self.coordinates(rows))
-        numbers = ((rows[:, self.scaled] - self.mean) / self.spread).float()
+        numbers = ((rows.index_select(1, self.scaled) - self.mean) / self.spread).float()
         if self.image:
             pixels = int(np.prod(self.image))
             return with_extra_inputs(numbers[:, :pixels].reshape(-1, *self.image), numbers[:, pixels:])
         if not len(self.scaled) + len(self.level):
             return numbers.new_ones((rows.shape[0], 1))
-        return torch.cat([numbers, ((rows[:, self.level_column] - self.level).abs() <= self.slack).float()], dim=1)
+        return torch.cat(
+            [numbers, ((rows.index_select(1, self.level_column) - self.level).abs() <= self.slack).float()], dim=1
+        )
 
     def encode(self, states: States) -> Tensor:
         return in_blocks(self, states.rows, self.mean.device)

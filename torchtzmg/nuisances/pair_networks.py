@@ -8,6 +8,7 @@ from torchtzmg.networks.fitting import log_loss, take
 
 _HIDDEN = (48, 48)
 _MOST_OUTPUTS = 256  # for a table of pairs
+_LINK_PACE = 3.0  # one weight must go as far as a network's many do together
 _BARRED = 1e4  # taken from an illegal move's logit
 
 
@@ -47,13 +48,13 @@ class ChainedPairNetwork(PairNetwork):
     def losses(self, inputs: Tensor, handicaps: list[Tensor], pair: Tensor) -> Tensor:
         (first, second), (own, others) = self._logits(self.body(inputs), handicaps), self.cells
         members = own * torch.arange(len(pair), device=pair.device)[:, None]
-        linked = second + take(self.links.flatten(0, 1), members + pair // others)
+        linked = second + _LINK_PACE * take(self.links.flatten(0, 1), members + pair // others)
         return log_loss(first, pair // others) + log_loss(linked, pair % others)
 
     @torch.no_grad()
     def joint(self, inputs: Tensor, legal: Tensor, members: int) -> Tensor:
         first, second = self._logits(predict(self.body, inputs, members), self.handicaps(legal))
-        return first.softmax(-1)[..., None] * (second[..., None, :] + self.links[:, None]).softmax(-1)
+        return first.softmax(-1)[..., None] * (second[..., None, :] + _LINK_PACE * self.links[:, None]).softmax(-1)
 
 
 def pair_network(factory: Factory | None, members: int, shape: tuple[int, ...], cells: tuple[int, int]) -> PairNetwork:

@@ -5,6 +5,7 @@ from copy import deepcopy
 import numpy as np
 
 from torchtzmg.config import FitConfig
+from torchtzmg.data.cells import cell_shape
 from torchtzmg.data.limits import MAX_CELLS
 from torchtzmg.data.logs import Logs
 from torchtzmg.data.preparing import sample_of
@@ -16,16 +17,20 @@ from torchtzmg.nuisances.factories import Networks
 
 _REPEATING = 0.5  # distinct states per row, below which further shards add few new ones
 _CELLS_AT_ONCE = MAX_CELLS // 20
+LARGE_PIECE = MAX_CELLS // 6  # cells: for results that gain from seeing many rows together
 
 
-def pieces(shards: Shards) -> Shards:
+def pieces(shards: Shards, most_cells: int = _CELLS_AT_ONCE) -> Shards:
     """Shards joined as far as arrays over all their states and moves stay small. Merging repeated states saves room."""
     if len(shards) == 1:
         return shards
     first = shards[0]
     states = len(States(first.schema, first.obs, first.legal).distinct()[0])
-    cells, repeats = states * int(np.prod(first.schema.n_actions)), states < _REPEATING * len(first)
-    return shards.blocks(BLOCK_SHARDS if repeats else max(1, min(BLOCK_SHARDS, _CELLS_AT_ONCE // cells)))
+    cells, repeats = (
+        states * int(np.prod(cell_shape(first.schema.n_actions, bool(first.schema.seats)))),
+        states < _REPEATING * len(first),
+    )
+    return shards.blocks(BLOCK_SHARDS if repeats else max(1, min(BLOCK_SHARDS, most_cells // cells)))
 
 
 def carried_over(first: Nuisances, logs: Logs, config: FitConfig, networks: Networks) -> Nuisances:

@@ -1,4 +1,4 @@
-"""A trained profile as a `torch.export` program, which needs torch alone to run, or as ONNX."""
+"""A profile as a `torch.export` program, which needs torch alone to run, or as ONNX."""
 
 import io
 import json
@@ -10,32 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from torchtzmg.data.schema import Schema
 from torchtzmg.data.writing import refuse_existing, write_atomically
 from torchtzmg.networks.building import plain_torch
-from torchtzmg.policies.learned import look_up
+from torchtzmg.policies.gaussian import GaussianProfile
 from torchtzmg.policies.onnx_file import onnx_bytes
-
-
-def _checked(index: Tensor, valid: Tensor, count: int) -> Tensor:
-    """The index, by way of a lookup that raises wherever it is not valid."""
-    return torch.arange(count).index_select(0, torch.where(valid, index, count))
-
-
-class Listed(nn.Module):
-    """A profile table as logits. An unlisted state raises."""
-
-    keys: Tensor
-    logits: Tensor
-
-    def __init__(self, keys: np.ndarray, probs: np.ndarray, masked: bool) -> None:
-        super().__init__()
-        self.masked, order = masked, np.argsort(keys)
-        self.register_buffer("keys", torch.tensor(keys[order]))
-        self.register_buffer("logits", torch.tensor(probs[order]).log())
-
-    def forward(self, rows: Tensor, legal: Tensor) -> Tensor:
-        return self.logits[_checked(*look_up(self.keys, rows, legal if self.masked else None), len(self.keys))]
+from torchtzmg.policies.profiles import EpisodeMixture, Profile
+from torchtzmg.policies.programs import checked, logits_module, probabilities, takes_masks
 
 
 class _Category(nn.Module):
@@ -59,47 +39,86 @@ class _Category(nn.Module):
 
     def forward(self, values: Tensor) -> Tensor:
         matches = values[:, None] == self.accepted
-        return _checked(matches.int().argmax(1) % self.count, matches.any(1), self.count).double()
+        return checked(matches.int().argmax(1) % self.count, matches.any(1), self.count).double()
+
+
+class _Discrete(nn.Module):
+    def __init__(self, profile: Profile) -> None:
+        super().__init__()
+        self.policy, self.widths = logits_module(profile), profile.schema.n_actions
+
+    def forward(self, rows: Tensor, masks: list[Tensor]) -> tuple[Tensor, Tensor]:
+        everything = torch.ones((rows.shape[0], sum(self.widths)), dtype=torch.bool)
+        legal = torch.cat(masks, dim=1) != 0 if masks else everything
+        return probabilities(self.policy(rows, legal), legal if masks else None, self.widths)
+
+
+class _Gaussian(nn.Module):
+    """The mean and the standard deviation, as `distribution` gives them."""
+
+    scales: Tensor
+
+    def __init__(self, profile: GaussianProfile) -> None:
+        super().__init__()
+        self.encoder, self.network = deepcopy(profile.encoder).cpu(), deepcopy(profile.network).cpu()
+        self.register_buffer("scales", torch.tensor(np.vstack([profile.centre, profile.reach, profile.bounds])))
+
+    def forward(self, rows: Tensor, masks: list[Tensor]) -> tuple[Tensor, Tensor]:
+        mean, log_spread = GaussianProfile.head(self.network(self.encoder(rows)[None])[0].double())
+        centre, reach, least, most = self.scales
+        return (centre + reach * mean).clamp(least, most), reach * log_spread.exp()
 
 
 class _Deployed(nn.Module):
-    def __init__(self, policy: nn.Module, schema: Schema, masked: bool, timed: bool) -> None:
+    """It takes float64 `obs`, then `legal_1` and `legal_2`, `step` and `member`, each only if the profile needs it."""
+
+    def __init__(self, profile: Profile) -> None:
         super().__init__()
-        self.policy, self.widths, self.masked, self.timed = policy, list(schema.n_actions), masked, timed
+        schema, drawn = profile.schema, isinstance(profile, EpisodeMixture)
+        members = profile.members if isinstance(profile, EpisodeMixture) else [profile]
+        self.members = nn.ModuleList(
+            _Gaussian(own) if isinstance(own, GaussianProfile) else _Discrete(own) for own in members
+        )
         self.categories = nn.ModuleDict(
             {str(column): _Category(item.categories) for column, item in enumerate(schema.features) if item.categories}
         )
+        self.outputs = ["mean", "std"] if schema.controls else ["p1", "p2"]
+        self.inputs = ["obs", *["legal_1", "legal_2"] * any(map(takes_masks, members))]
+        self.inputs += ["step"] * (profile.horizon is not None) + ["member"] * drawn
 
     def forward(self, obs: Tensor, *more: Tensor) -> tuple[Tensor, Tensor]:
-        rows = obs.flatten(1).to(torch.float64, copy=True)
+        rows, given = obs.flatten(1).to(torch.float64, copy=True), dict(zip(self.inputs[1:], more, strict=True))
         for column, position in self.categories.items():
             rows[:, int(column)] = position(rows[:, int(column)])
-        if self.timed:
-            rows = torch.cat([rows, more[-1].to(torch.float64, copy=True)[:, None]], dim=1)
-        everything = torch.ones((rows.shape[0], sum(self.widths)), dtype=torch.bool)
-        legal = torch.cat([more[0], more[1]], dim=1) != 0 if self.masked else everything
-        first, second = self.policy(rows, legal).masked_fill(~legal, -torch.inf).split(self.widths, dim=1)
-        return first.softmax(1), second.softmax(1)
+        if "step" in given:
+            rows = torch.cat([rows, given["step"].to(torch.float64, copy=True)[:, None]], dim=1)
+        found = [
+            member(rows, [given[name] for name in ("legal_1", "legal_2") if name in given]) for member in self.members
+        ]
+        if "member" not in given:
+            return found[0][0], found[0][1]
+        index = checked(given["member"], given["member"] >= 0, len(found)), torch.arange(rows.shape[0])
+        first, second = (torch.stack(own)[index] for own in zip(*found, strict=True))
+        return first, second
 
 
 @plain_torch()
-def export_profile(schema: Schema, policy: nn.Module, horizon: int | None, path: Path, overwrite: bool) -> None:
-    """The program takes float64 `obs`, then both masks if trained with masks, then `step` if with a horizon."""
-    path, masked = path.expanduser(), bool(policy.masked)
+def export_profile(profile: Profile, path: Path, overwrite: bool) -> None:
+    path, schema = path.expanduser(), profile.schema
     refuse_existing(path, overwrite)
-    example = [torch.zeros((2, *schema.shape), dtype=torch.float64)]
-    example += [torch.ones((2, width), dtype=torch.bool) for width in schema.n_actions if masked]
-    example += [] if horizon is None else [torch.zeros(2, dtype=torch.int64)]
-    batch = {0: torch.export.Dim("batch")}
+    deployed, batch = _Deployed(profile).eval(), {0: torch.export.Dim("batch")}
+    examples = {"obs": torch.zeros((2, *schema.shape), dtype=torch.float64)}
+    examples |= {f"legal_{p}": torch.ones((2, width), dtype=torch.bool) for p, width in enumerate(schema.n_actions, 1)}
+    example = tuple(examples.get(name, torch.zeros(2, dtype=torch.int64)) for name in deployed.inputs)
     shapes = {"obs": batch, "more": tuple(batch for _ in example[1:])} if example[1:] else {"obs": batch}
-    deployed = _Deployed(deepcopy(policy).cpu(), schema, masked, horizon is not None).eval()
-    program, buffer = torch.export.export(deployed, tuple(example), dynamic_shapes=shapes), io.BytesIO()
+    program, buffer = torch.export.export(deployed, example, dynamic_shapes=shapes), io.BytesIO()
     for module in program.graph_module.modules():
         for node in module.graph.nodes if isinstance(module, torch.fx.GraphModule) else ():
             node.meta.pop("stack_trace", None)  # it holds this machine's paths
     if path.suffix.lower() == ".onnx":
-        names = ["obs", *["legal_1", "legal_2"] * masked, *["step"] * (horizon is not None)]
-        return write_atomically(path, onnx_bytes(program, names, json.dumps(schema.to_json())))
+        return write_atomically(
+            path, onnx_bytes(program, deployed.inputs, deployed.outputs, json.dumps(schema.to_json()))
+        )
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "No complete tensor found")  # about empty buffers, which save well
         torch.export.save(program, buffer, extra_files={"schema.json": json.dumps(schema.to_json())})

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,6 @@ from torchtzmg.data.cells import has_choice
 from torchtzmg.data.provenance import Fingerprints
 from torchtzmg.data.schema import Pair, Schema
 from torchtzmg.data.states import States, mix_bits, spelt_as_in
-from torchtzmg.errors import InputError
 from torchtzmg.networks.building import Factory, StackedMlp, build_network
 from torchtzmg.networks.encoding import Encoder
 from torchtzmg.policies.profiles import Profile
@@ -164,13 +162,6 @@ class LearnedProfile(Profile):
     def training_sets(self) -> list[Fingerprints]:
         parts = (part for own in self.components for part in own)
         return super().training_sets() or [episodes for part in parts for episodes in part.training_sets()]
-
-    def export(self, path: str | Path, overwrite: bool = False) -> None:
-        from torchtzmg.policies.export import export_profile
-
-        if self.components:
-            raise InputError("A mixture cannot be exported. Export its components, or write its table with predict.")
-        export_profile(self.schema, self.module, self.horizon, Path(path), overwrite)
 
 
 def mixed(logits: Pair, basis: Pair) -> Pair:

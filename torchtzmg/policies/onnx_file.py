@@ -30,7 +30,7 @@ def _bits_of(values: Tensor, dtype: torch.dtype) -> Tensor:
     return (exponent * 2**_MANTISSA_BITS + mantissa) * (values != 0) + (values < 0).to(dtype) * -(2**63)
 
 
-def onnx_bytes(program: torch.export.ExportedProgram, inputs: list[str], schema: str) -> bytes:
+def onnx_bytes(program: torch.export.ExportedProgram, inputs: list[str], outputs: list[str], schema: str) -> bytes:
     if not find_spec("onnxscript"):
         raise InputError("ONNX needs onnx and onnxscript. Install the onnx extra.")
     aten, logger = torch.ops.aten, logging.getLogger("torch.onnx")
@@ -44,8 +44,9 @@ def onnx_bytes(program: torch.export.ExportedProgram, inputs: list[str], schema:
     try:
         with warnings.catch_warnings(action="ignore", category=FutureWarning):
             simpler = program.run_decompositions(spelt_out)
+            # The exporter's optimiser can write an invalid graph, and ONNX Runtime has its own.
             exported = torch.onnx.export(
-                simpler, input_names=inputs, output_names=["p1", "p2"], dynamo=True, verbose=False
+                simpler, input_names=inputs, output_names=outputs, dynamo=True, optimize=False, verbose=False
             )
     finally:
         logger.setLevel(level)

@@ -1,8 +1,9 @@
 """Profiles that list their states."""
 
 import io
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,7 @@ from torchtzmg.data.schema import (
 from torchtzmg.data.sheet import Sheet, refuse_first
 from torchtzmg.data.sources import open_sheet
 from torchtzmg.data.states import States, find_keys, row_keys, spelt_as_in
-from torchtzmg.data.writing import write_atomically, write_frame
+from torchtzmg.data.writing import write_atomically, write_frames
 from torchtzmg.errors import InputError
 from torchtzmg.policies.profiles import Profile, checked, not_distributions
 
@@ -34,27 +35,21 @@ class TableProfile(Profile):
     def __init__(self, states: States, policies: Pair) -> None:
         self.schema, self.states, self.policies = states.schema, states, policies
         self.horizon = None if states.step is None else int(states.step.max()) + 1
-        self._keys, self.answers = row_keys(states.rows), {}
+        self.keys, self.answers = row_keys(states.rows), {}
         # Masks tell states apart only where the observation does not.
-        self.needs_masks = states.masks is not None and len(np.unique(self._keys)) < len(states)
+        self.needs_masks = states.masks is not None and len(np.unique(self.keys)) < len(states)
         if self.needs_masks:
-            self._keys = states.keys()
+            self.keys = states.keys()
 
     def at(self, states: States) -> Pair:
-        listed = spelt_as_in(states if self.needs_masks else replace(states, masks=None), self._keys)
-        rows = find_keys(listed.keys(), self._keys)
+        listed = spelt_as_in(states if self.needs_masks else replace(states, masks=None), self.keys)
+        rows = find_keys(listed.keys(), self.keys)
         if (rows < 0).any():
             raise InputError(f"The profile table has no row for the state {states.describe(int(np.argmin(rows)))}.")
         return checked((self.policies[0][rows], self.policies[1][rows]), states)
 
     def save(self, path: str | Path, overwrite: bool = False) -> None:
-        save_table(traced(self.table(self.states), self), path, overwrite)
-
-    def export(self, path: str | Path, overwrite: bool = False) -> None:
-        from torchtzmg.policies.export import Listed, export_profile
-
-        module = Listed(self._keys, np.hstack(self.policies), self.needs_masks)
-        export_profile(self.schema, module, self.horizon, Path(path), overwrite)
+        save_tables([traced(self.table(self.states), self)], path, overwrite)
 
 
 def traced(table: pl.DataFrame, profile: Profile) -> pl.DataFrame:
@@ -64,9 +59,10 @@ def traced(table: pl.DataFrame, profile: Profile) -> pl.DataFrame:
     return table
 
 
-def save_table(table: pl.DataFrame, path: str | Path, overwrite: bool) -> None:
+def save_tables(parts: Iterable[pl.DataFrame], path: str | Path, overwrite: bool) -> None:
     """The training episodes' keys go in a file beside it, so that the table holds nothing but the profile."""
-    write_frame(table, path, overwrite)
+    table = next(parts := iter(parts))
+    write_frames(chain([table], parts), path, overwrite)
     beside, buffer = _trace_of(Path(path).expanduser()), io.BytesIO()
     beside.unlink(missing_ok=True)
     if trained_on := vars(table).get("trained_on"):

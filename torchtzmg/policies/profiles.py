@@ -103,8 +103,10 @@ class Profile(ABC):
         return self.from_rules or self.trained_on is not None
 
     def export(self, path: str | Path, overwrite: bool = False) -> None:
-        """Save a `torch.export` program that runs without this package. See `policies.export`."""
-        raise InputError("Only a trained network or a table can be exported. Write this profile's table with predict.")
+        """Save a `torch.export` program, or ONNX if the name ends in `.onnx`. Neither needs this package to run."""
+        from torchtzmg.policies.export import export_profile
+
+        export_profile(self, Path(path), overwrite)
 
     def controls(self, states: States, noise: np.ndarray) -> np.ndarray:
         """Continuous actions, `[S, draws, controls]`, made from standard normal noise of that shape."""
@@ -277,21 +279,21 @@ class BlendedProfile(Profile):
     def __init__(
         self, schema: Schema, first: Sequence[tuple[float, Profile]], second: Sequence[tuple[float, Profile]]
     ) -> None:
-        self.schema, self._parts = schema, (first, second)
+        self.schema, self.parts = schema, (first, second)
         self.horizon = max((part.horizon or 0 for _, part in (*first, *second)), default=0) or None
-        if any(not np.isclose(sum(weight for weight, _ in own), 1) for own in self._parts):
+        if any(not np.isclose(sum(weight for weight, _ in own), 1) for own in self.parts):
             raise InputError("Each player's weights must sum to 1.")
 
     def training_sets(self) -> list[Fingerprints]:
-        return [episodes for own in self._parts for _, part in own for episodes in part.training_sets()]
+        return [episodes for own in self.parts for _, part in own for episodes in part.training_sets()]
 
     @property
     def origin_known(self) -> bool:
-        return all(part.origin_known for own in self._parts for _, part in own)
+        return all(part.origin_known for own in self.parts for _, part in own)
 
     def at(self, states: States) -> Pair:
         first, second = (
-            np.sum([w * part.on(states)[p] for w, part in own], axis=0) for p, own in enumerate(self._parts)
+            np.sum([w * part.on(states)[p] for w, part in own], axis=0) for p, own in enumerate(self.parts)
         )
         return first, second
 

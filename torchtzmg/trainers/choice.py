@@ -1,7 +1,5 @@
 """Which trainer the settings ask for."""
 
-from dataclasses import replace
-
 from torchtzmg.config import TrainConfig
 from torchtzmg.data.logs import join_logs
 from torchtzmg.data.preparing import sample_of
@@ -46,7 +44,7 @@ def build_trainer(
         return bilevel_trainer(sample, config, networks, detection)
     if config.method in BASELINES:
         return BASELINES[config.method](sample, config, networks)
-    later = replace(parts, loaders=parts.loaders[1:])
+    later = parts.after_first()
     nuisances = fit_nuisances(sample, config, networks, for_planning=config.policy_class == "network", later=later)
     if len(shards) > 1 and not nuisances.dynamics:
         return ShardedTrainer(shards, nuisances, config, networks, given)

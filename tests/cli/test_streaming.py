@@ -1,0 +1,65 @@
+"""Commands on logs in shards, against the same logs held whole."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+from support import SMALL, train
+
+import torchtzmg as tz
+from torchtzmg.cli.main import main
+from torchtzmg.data.sources import open_sheet
+
+SETTINGS = {"gamma": 0.6, "nuisances": "tabular", "progress": False}
+
+
+@pytest.fixture
+def shards(monkeypatch):
+    monkeypatch.setattr("torchtzmg.nuisances.streaming.BLOCK_SHARDS", 2)
+    frame = tz.collect(SMALL, 1200).to_frame()
+    frame.with_columns(team=pl.when(pl.col("action_1") == 0).then(pl.lit("a")).otherwise(pl.lit("b"))).write_parquet(
+        "logs.parquet"
+    )
+    return tz.stream_logs("logs.parquet", frame.height // 6 + 1)
+
+
+def test_inspect(capsys):
+    tz.collect("soccer", 60).save("logs.parquet")
+    main(["inspect", "logs.parquet", "--shard-rows", "1000", "--json"])
+    streamed, whole = json.loads(capsys.readouterr().out), tz.inspect_logs("logs.parquet")
+    assert "shards" in streamed["warnings"].pop() and 0 < whole["coverage"]["rows_at_unrepeated_states"] < 0.4
+    assert streamed.pop("mean_return") == pytest.approx(whole.pop("mean_return"))
+    assert streamed | {"read": ""} == whole | {"read": ""}
+
+
+def test_exploit_says_what_it_scored(shards):
+    found = tz.exploitability(shards, "uniform", **SETTINGS)
+    assert found["drl"].low < tz.score(SMALL, "uniform", gamma=0.6).exploitability < found["drl"].high
+    assert "first of 3 pieces" in found.notes[0]
+
+
+def test_explain_and_ratings_cover_every_piece(shards):
+    streamed, whole = (tz.explain(logs, **SETTINGS).sort("obs_state") for logs in (shards, "logs.parquet"))
+    assert streamed["value"].to_numpy() == pytest.approx(whole["value"].to_numpy(), abs=0.02)
+    streamed, whole = (tz.ratings(logs, "team", **SETTINGS).sort("name") for logs in (shards, "logs.parquet"))
+    assert_frame_equal(streamed, whole, abs_tol=0.01, rel_tol=0.03)
+    assert streamed["decisions"].to_list() == whole["decisions"].to_list()
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet", "jsonl", "npz"])
+def test_predict_keeps_the_order_of_rows(suffix, monkeypatch):
+    states = pl.DataFrame({"obs_state": np.random.default_rng(0).integers(5, size=1000)})
+    states.write_parquet("states.parquet")
+    train(tz.collect(SMALL, 50), out="run", method="clone", policy_class="table")
+    main(f"predict run states.parquet --out whole.{suffix}".split())
+    for name, cells in (("_STREAM_ABOVE", 100), ("_CELLS_AT_ONCE", 300)):
+        monkeypatch.setattr(f"torchtzmg.data.shards.{name}", cells)
+    main(f"predict run states.parquet --out parts.{suffix}".split())
+    assert_frame_equal(*(open_sheet(f"{name}.{suffix}").frame for name in ("parts", "whole")))
+    pl.concat([states, pl.DataFrame({"obs_state": [None]}, states.schema)]).write_parquet("states.parquet")
+    with pytest.raises(SystemExit):
+        main(f"predict run states.parquet --out bad.{suffix}".split())
+    assert not list(Path().glob("*bad*"))
