@@ -215,6 +215,11 @@ class Sample:
     def returns_to_go(self) -> np.ndarray:
         return sum_to_go(self.logs.reward, self.gamma * self.logs.following(self.usable, np.array(False)))
 
+    @cached_property
+    def usual_return(self) -> float:
+        """The root mean square of the returns from each row on, or 1 if they are all 0."""
+        return float(np.sqrt(np.mean(self.returns_to_go() ** 2))) or 1.0
+
     def by_cell(self, values: np.ndarray) -> np.ndarray:
         """Sum rows into `[S, A1, A2]`."""
         return np.bincount(self.cell, values, self.n_cells).reshape(self.shape)

@@ -1,12 +1,15 @@
 """Logs in pieces of whole episodes, of which only one need be in memory at a time."""
 
+import os
+import pickle
 import tempfile
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from threading import Lock
+from typing import Any, cast
 
 import numpy as np
 import polars as pl
@@ -29,6 +32,7 @@ _STREAM_ABOVE = 40_000_000  # cells in a Parquet source
 _CELLS_AT_ONCE = 5_000_000
 _LEAST_GROUPS = 25  # or episodes, in a shard
 _FILE, _ROW = "(file)", "(row)"
+Place = tuple[int, int]  # where some bytes begin, and how many they are
 
 
 @dataclass(frozen=True, repr=False)
@@ -119,29 +123,45 @@ def as_shards(source: Any) -> Shards:
     return Shards.of(logs, SHARD_ROWS if many_states else None)
 
 
+class _Scratch:
+    """A temporary file for threads to share. It has no name, so the system clears it however this process ends."""
+
+    def __init__(self) -> None:
+        self._file, self._lock = tempfile.TemporaryFile(), Lock()  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+
+    def add(self, content: bytes) -> Place:
+        with self._lock:
+            return self._file.seek(0, os.SEEK_END), self._file.write(content)
+
+    def read(self, place: Place) -> bytes:
+        with self._lock:
+            self._file.seek(place[0])
+            return self._file.read(place[1])
+
+
 def stream_logs(source: Any, shard_rows: int = SHARD_ROWS, **options: Any) -> Shards:
     """Open Parquet logs that may not fit in memory. The options are those of `load_logs`.
 
-    Rows may be in any file. One pass sorts them into shards in the temporary folder, which needs room for a copy.
+    Rows may be in any file. One pass sorts them into shards in the temporary folder, which needs room for two copies.
     """
     given, files = Options.of(options), _parquet_files(source)
     if not files or shard_rows < 1:
         raise InputError(f"Streaming needs a positive shard size, and Parquet files alone in {source}.")
-    # The copy has no name, so the system clears it however this process ends.
-    scratch, schema, name = tempfile.TemporaryFile(), None, name_of(as_paths(source))  # noqa: SIM115
-    pieces: dict[int, list[tuple[int, int]]] = {}  # where each shard's Arrow tables begin, and their sizes
+    scratch, schema, name = _Scratch(), None, name_of(as_paths(source))
+    pieces: dict[int, list[Place]] = {}  # of each shard's Arrow tables
+    parsed: dict[int, Place] = {}  # every command passes over the shards several times
     file_names = pl.Enum([str(file.path) for file in files])
 
-    def piece(start: int, size: int) -> pl.DataFrame:
-        scratch.seek(start)
-        return pl.read_ipc(scratch.read(size))
-
     def load(schema: Schema, like: Sheet, index: int) -> Logs:
-        frame = concatenated([piece(*place) for place in pieces[index]])
+        if index in parsed:
+            return cast(Logs, pickle.loads(scratch.read(parsed[index])))
+        frame = concatenated([pl.read_ipc_stream(scratch.read(place)) for place in pieces[index]])
         own = Sheet(frame.drop(_FILE, _ROW), name, frame[_ROW].to_numpy(), like.headers, files=frame[_FILE])
-        return logs_from_sheet(own, schema, given.ends, given.reward_of)
+        logs = logs_from_sheet(own, schema, given.ends, given.reward_of)
+        parsed[index] = scratch.add(pickle.dumps(logs))
+        return logs
 
-    weakref.finalize(load, scratch.close)
     with reading(name):
         count = _shard_count(files, given, shard_rows)
         for sheet in _sheets(files, given):
@@ -154,8 +174,8 @@ def stream_logs(source: Any, shard_rows: int = SHARD_ROWS, **options: Any) -> Sh
             located = sheet.frame.with_columns(*places)[np.argsort(shard, kind="stable")]
             indices, rows = np.unique(shard, return_counts=True)
             for index, end, length in zip(indices.tolist(), rows.cumsum().tolist(), rows.tolist(), strict=True):
-                table = located[end - length : end].write_ipc(None).getvalue()
-                pieces.setdefault(index, []).append((scratch.tell(), scratch.write(table)))
+                table = located[end - length : end].write_ipc_stream(None).getvalue()
+                pieces.setdefault(index, []).append(scratch.add(table))
     if schema is None:
         raise InputError(f"{name} is empty.")
     like = replace(sheet, frame=pl.DataFrame())

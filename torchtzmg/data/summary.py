@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from torchtzmg.data.blocks import originals
 from torchtzmg.data.checks import contradictions, players_correlated
@@ -90,17 +91,23 @@ def _numbers_of(logs: Logs) -> dict[str, np.ndarray]:
         "states": distinct,
         "lone": rows == 1,
         "legal": states.n_legal_pairs[first].astype(np.int32),
-        "moves": np.unique(mix_bits(keys, logs.actions[:, 0] * sizes[1] + logs.actions[:, 1])),
+        "moves": pl.Series(mix_bits(keys, logs.actions[:, 0] * sizes[1] + logs.actions[:, 1])).unique().to_numpy(),
     } | {f"actions_{p}": np.bincount(logs.actions[:, p], minlength=sizes[p])[None] for p in (0, 1)}
 
 
 def _coverage(whole: _Tally) -> dict[str, Any]:
-    _, first, shards = np.unique(whole["states"], return_index=True, return_counts=True)
-    tried, possible = len(np.unique(whole["moves"])), int(whole["legal"][first].sum())
+    """Keys are sorted in place: `np.unique` would hold several copies of them."""
+    moves, states = whole["moves"], whole["states"]
+    moves.sort()
+    order = states.argsort()
+    states.sort()
+    first = np.append(True, states[1:] != states[:-1])
+    tried, possible = 1 + int((moves[1:] != moves[:-1]).sum()), int(whole["legal"][order][first].sum())
+    lone = whole["lone"][order] & first & np.append(first[1:], True)
     return {
-        "states": len(first),
+        "states": int(first.sum()),
         "moves_tried": tried,
         "moves_legal": possible,
         "share_tried": tried / possible,
-        "rows_at_unrepeated_states": float((whole["lone"][first] & (shards == 1)).sum() / whole["lengths"].sum()),
+        "rows_at_unrepeated_states": float(lone.sum() / whole["lengths"].sum()),
     }

@@ -12,7 +12,7 @@ from torchtzmg.exact.tables import Table, Views, seated
 
 # How many rows a prior may be worth. The first leaves counts alone wherever there are any.
 _PRIOR_ROWS = np.array([1e-20, 0.1, 0.3, 1, 3, 10, 30, 100, 1e3, 1e4, 1e5])
-_RANDOM_PROBES = 6
+_RANDOM_PROBES, _JUDGED_ROWS = 6, 300_000
 _ROUNDING = 1e-9
 _PROBE_DISCOUNT, _PROBE_TOLERANCE = 0.98, 1e-2
 _RARE, _ENOUGH_RARE = 2, 30  # rows in a cell whose errors show how well cells are guessed, and how many it takes
@@ -84,6 +84,12 @@ class Dynamics:
         reward = np.mean([table.reward for table in self.tables], axis=0)
         return replace(self.tables[0], transitions=transitions, reward=reward)
 
+    def with_untried_at(self, worth: float) -> Table:
+        """The pooled table, in which every untried move pays that much and ends the game."""
+        untried = self.sample.cell_counts == 0
+        transitions = sparse.diags_array(1.0 * ~untried.ravel()) @ self.pooled.transitions
+        return replace(self.pooled, transitions=transitions, reward=np.where(untried, worth, self.pooled.reward))
+
     def seen_through(self, views: Views) -> "Dynamics":
         return replace(self, tables=[replace(table, views=views) for table in self.tables])
 
@@ -113,9 +119,11 @@ def blend(sample: Sample, counts: list[Counts], priors: list[Prior] | None) -> D
     recur = sample.states_recur
     priors = priors or [fold.state_average(sample) for fold in counts]
     probes = _probes(sample, counts[0].table(sample, priors[0], (1.0, 1.0)))
-    move_errors, reward_errors = errors = np.zeros((2, len(candidates), sample.usable.sum()))
+    judged = np.flatnonzero(sample.usable)[:: 1 + len(sample.state) // _JUDGED_ROWS]
+    move_errors, reward_errors = errors = np.zeros((2, len(candidates), len(judged)))
     for fold, own in enumerate(zip(counts, priors, strict=True)):
-        errors[..., sample.fold[sample.usable] == fold] = _held_out_errors(sample, fold, *own, probes, candidates)
+        held_out = sample.fold[judged] == fold
+        errors[..., held_out] = _held_out_errors(sample, judged[held_out], *own, probes, candidates)
     chosen = _most_trusting(move_errors, recur)
     weights = float(candidates[chosen]), float(candidates[_most_trusting(reward_errors, recur)])
     tables = [fold.table(sample, prior, weights) for fold, prior in zip(counts, priors, strict=True)]
@@ -146,10 +154,9 @@ def _most_trusting(errors: np.ndarray, states_recur: bool) -> int:
 
 
 def _held_out_errors(
-    sample: Sample, fold: int, counts: Counts, prior: Prior, probes: np.ndarray, weights: np.ndarray
+    sample: Sample, rows: np.ndarray, counts: Counts, prior: Prior, probes: np.ndarray, weights: np.ndarray
 ) -> np.ndarray:
     """Squared errors of the next state's probes and of the reward, `[2, weights, rows]`."""
-    rows = np.flatnonzero(sample.usable & (sample.fold == fold))
     cell = sample.cell[rows]
     actual = np.column_stack([np.pad(probes, ((0, 1), (0, 0)))[sample.next_state[rows]], sample.logs.reward[rows]])
     counted, guessed = (np.column_stack([own.transitions @ probes, own.reward])[cell] for own in (counts, prior))

@@ -1,13 +1,14 @@
 """From the transition model's networks to games that can be solved: a table on the anchors, for each fold."""
 
-from collections.abc import Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 from operator import add
 
 import numpy as np
 from scipy import sparse
 
-from torchtzmg import workers
+from torchtzmg import threads, workers
 from torchtzmg.config import FitConfig
 from torchtzmg.data.preparing import sample_of
 from torchtzmg.data.sample import Sample
@@ -30,7 +31,9 @@ _BOARD_STEPS, _BOARD_ROOM = 40, 20_000  # the same on a board, where rules stay 
 _LIKENESS = 0.7  # the share of the nearest anchor's value that a position without an anchor is given
 _LIKELY = 0.5  # the chance of reaching a new state, summed over all cells, that earns it an anchor
 _UNVISITED = 1e-6  # the weight of a view that no row starts from
+_SHARDS_AT_ONCE = 4
 _NOTABLE = 1e-3  # a share of unused rows that is worth a warning
+Tally = tuple[list[Counts], np.ndarray]  # each fold's counts; the rows that were left out, and all of them
 
 
 @dataclass(frozen=True)
@@ -128,10 +131,14 @@ def fit_dynamics(
         moved, far = placed(image)
         counts = list(map(add, counts, Counts.by_fold(moved, _within(image, far, distance.max()))))
     if later:
-        shards = (
-            own for index in workers.my_share(len(later)) for own in images_of(sample_of(later[index], config, sample))
-        )
-        counts, unused = _with_later_shards(counts, ((own, *placed(own)) for own in shards), distance.max())
+
+        def counted(index: int) -> Tally:
+            found = [
+                _tally(own, *placed(own), distance.max()) for own in images_of(sample_of(later[index], config, sample))
+            ]
+            return reduce(_added, found)
+
+        counts, unused = _with_later_shards(counts, counted, len(later))
     note = (
         f"{unused:.1%} of the later shards' rows are at states that the model does not hold, and went unused. "
         "Raise --shard-rows, or pass --nuisances network."
@@ -145,19 +152,23 @@ def _within(sample: Sample, distance: np.ndarray, reach: float) -> np.ndarray:
     return near[sample.state] & near[sample.next_state]
 
 
-def _with_later_shards(
-    counts: list[Counts], shards: Iterable[tuple[Sample, Sample, np.ndarray]], reach: float
-) -> tuple[list[Counts], float]:
-    """Every process's counts added, and the share of the rows that were left out for being too far from an anchor.
+def _tally(shard: Sample, moved: Sample, distance: np.ndarray, reach: float) -> Tally:
+    """`moved` is the shard on the anchors, and `distance` how far its states are from them."""
+    inside = _within(shard, distance, reach)
+    return Counts.by_fold(moved, inside), np.array([(~inside).sum(), len(inside)])
 
-    Each of this process's shards comes as it is, on the anchors, and with its states' distances from them.
-    """
-    own_counts, rows = list[Counts](), np.zeros(2)
-    for shard, moved, distance in shards:
-        inside = _within(shard, distance, reach)
-        more = Counts.by_fold(moved, inside)
-        own_counts = list(map(add, own_counts, more)) or more
-        rows += (~inside).sum(), len(inside)
-    shares, tallies = zip(*workers.gathered({workers.rank(): (own_counts, rows)}), strict=True)
-    outside, seen = np.sum(tallies, axis=0)
-    return [sum(others, own) for own, *others in zip(counts, *filter(None, shares), strict=True)], float(outside / seen)
+
+def _added(first: Tally, second: Tally) -> Tally:
+    return list(map(add, first[0], second[0])), first[1] + second[1]
+
+
+def _with_later_shards(
+    counts: list[Counts], counted: Callable[[int], Tally], shards: int
+) -> tuple[list[Counts], float]:
+    """Every process's counts added, and the share of the rows that were left out for being too far from an anchor."""
+    own, share = list[Tally](), workers.my_share(shards)
+    for start in range(0, len(share), _SHARDS_AT_ONCE):
+        own = [reduce(_added, own + threads.each(counted, share[start : start + _SHARDS_AT_ONCE]))]
+    everyone = (tally for tallies in workers.gathered({workers.rank(): own}) for tally in tallies)
+    counts, (outside, seen) = reduce(_added, everyone, (counts, np.zeros(2)))
+    return counts, float(outside / seen)

@@ -100,7 +100,7 @@ class NetworkQ(Nuisance):
         self._weights = training_weights(sample.fold, sample.n_folds, sample.evidence)
         self._groups = encoder.groups
         self._goes_on = sample.logs.following(sample.usable, np.array(False))
-        self._unit = float(np.sqrt(np.mean(sample.basis.returns_to_go() ** 2))) or 1.0
+        self._unit = sample.basis.usual_return
 
     def follow(self, policies: Pair, final: bool) -> np.ndarray:
         if not final:

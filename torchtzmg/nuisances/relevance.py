@@ -17,7 +17,7 @@ HALVES = 2
 _WIDTH, _RATE = 32, 0.02
 _MOST_HIDDEN = 0.5  # the largest share of the parts hidden from one row
 _GATE_PENALTY = 0.1  # over the root of the number of rows
-_HELD_OUT_ROWS = 8000  # in each half
+_HELD_OUT_ROWS, _ROWS_AT_ONCE = 8000, 1000  # in each half
 _LEAST_ERROR = 1e-4  # nats per row: smaller gains are not worth a column, however sure
 
 
@@ -105,7 +105,8 @@ class Relevance:
     def _losses_showing(self, parts: frozenset[int]) -> np.ndarray:
         shown = torch.zeros(*self._held_out.shape, self._n_parts, device=self._held_out.device)
         shown[..., list(parts)] = 1
-        return self._losses(self._held_out, shown).flatten(0, 1).cpu().numpy()
+        blocks = map(self._losses, self._held_out.split(_ROWS_AT_ONCE, 1), shown.split(_ROWS_AT_ONCE, 1))
+        return torch.cat(list(blocks), dim=1).flatten(0, 1).cpu().numpy()
 
     def gain(self, parts: set[int], among: set[int], targets: list[int]) -> tuple[float, float]:
         """What `parts` add to the others: in nats per row over all the targets, and in standard errors for one."""

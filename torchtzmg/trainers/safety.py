@@ -18,7 +18,7 @@ from torchtzmg.nuisances.dynamics import Dynamics
 
 _DRAWS_PER_FOLD, _LEAST_ROWS = 2, 10
 _ERRORS = 1.0  # standard errors by which the mean gain must clear 0
-_BEARABLE = 0.1  # of the largest reward: a loss that may lie within one jackknife error of the gain
+_BEARABLE = 0.2  # of a usual return: what the new policy may lose at worst
 _TOLERANCE, _MOST_GAMMA = 1e-3, 0.995  # drawn errors could pay for circling for ever
 _CHANCY = 0.5  # where chance explains this share of the errors, the rest cannot be told from it
 _UNEXPLAINED = 0.5  # a share of the rewards' variance
@@ -31,9 +31,8 @@ def keep_to_evidence(by_player: list[Nuisances], held: PolicyClass, opponent: Op
     better = "does better against this opponent" if opponent else "is harder to exploit"
     for player, nuisances in enumerate(by_player[: by_player[0].sample.logs.schema.players]):
         clone, rng = nuisances.behaviour.clone, np.random.default_rng([seed, player])
-        gains, by_fold = worst_case_gains(nuisances, trained, clone, player, opponent, rng)
-        risky = by_fold.mean() - jackknife_error(by_fold) < -_BEARABLE * nuisances.sample.scale
-        if risky or gains.mean() < _ERRORS * standard_error(gains):
+        gains, at_worst = worst_case_gains(nuisances, trained, clone, player, opponent, rng)
+        if at_worst < -_BEARABLE * nuisances.sample.usual_return or gains.mean() < _ERRORS * standard_error(gains):
             held.revert(player, clone[player])
             notes.append(
                 f"The logs do not show a policy for player {player + 1} that {better} than the logged play, so that "
@@ -44,29 +43,50 @@ def keep_to_evidence(by_player: list[Nuisances], held: PolicyClass, opponent: Op
 
 def worst_case_gains(
     nuisances: Nuisances, new: Pair, old: Pair, player: int, opponent: Opponent | None, rng: np.random.Generator
-) -> Pair:
-    """How much less a best response takes from the new policy: in several plausible games, and in each fold's."""
+) -> tuple[np.ndarray, float]:
+    """How much less a best response takes from the new policy: in each of several plausible games, and at worst."""
     sample, dynamics, rival = nuisances.sample, nuisances.dynamics, 1 - player
     if dynamics is None:  # without a model, a response looks one step ahead
         q, legal = nuisances.follow(opponent.duel(new, player) if opponent else new).q, sample.states.legal[rival]
         q = np.array([opponent.stage_games(own, player) for own in q]) if opponent else q
         taken = [np.where(legal, action_values(q, own[player], rival), -np.inf).max(-1) for own in (old, new)]
-        return (by_fold := np.average(taken[0] - taken[1], axis=1, weights=sample.state_counts)), by_fold
+        gains = np.average(taken[0] - taken[1], axis=1, weights=sample.state_counts)
+        return gains, float(gains.mean() - jackknife_error(gains))
 
     def conceded(table: Table, policy: np.ndarray) -> np.ndarray:
         drawn = not any(table is own for own in (dynamics.pooled, *dynamics.tables))
         table = replace(opponent.table(table, player) if opponent else table, gamma=min(table.gamma, _MOST_GAMMA))
         return table.response_values(policy, rival, _TOLERANCE, sample.value_range if drawn else None)
 
-    def gains(game: Table) -> np.ndarray:
-        return (1 - 2 * rival) * (conceded(game, old[player]) - conceded(game, new[player]))
-
     drawn = list(_plausible_games(dynamics, nuisances.encoder, conceded(dynamics.pooled, new[player]), rng))
-    found = np.array(threads.each(gains, [*dynamics.tables, *drawn], dynamics.pooled.is_large))
-    by_fold, by_draw = np.split(found, [len(dynamics.tables)])
+    games = [dynamics.pooled, *dynamics.tables, *drawn]
+    found = threads.each(lambda game: [conceded(game, own[player]) for own in (old, new)], games, games[0].is_large)
+    pooled, by_fold, by_draw = np.split((1 - 2 * rival) * np.array(found), [1, 1 + len(dynamics.tables)])
     start, rows = dynamics.sample.start, dynamics.sample.state_counts
     # One wrong guess near the start can hide every other difference, so the folds' games begin at logged states too.
-    return by_draw @ start if drawn else by_fold @ (start + rows / rows.sum()) / 2, by_fold @ start
+    judged = by_draw @ start if drawn else by_fold @ (start + rows / rows.sum()) / 2
+    gains, gains_by_fold = (own[:, 0] - own[:, 1] for own in (judged, by_fold @ start))
+    if not sample.states_recur:
+        # The model's errors favour the policy that was fitted to it, and the response to the clone. The folds show by
+        # how much, as their errors are 1 / sqrt(folds - 1) as large.
+        gains -= np.sqrt(len(by_fold) - 1) * ((by_fold - pooled) @ start).mean(0).sum()
+    at_worst = float(gains_by_fold.mean() - jackknife_error(gains_by_fold))
+    if sample.states_recur and not _guesses_well(dynamics):
+        harsh = dynamics.with_untried_at(sample.value_range[player])
+        at_worst = min(
+            at_worst, (1 - 2 * rival) * start @ (conceded(harsh, old[player]) - conceded(harsh, new[player]))
+        )
+    return gains, at_worst
+
+
+def _guesses_well(dynamics: Dynamics) -> bool:
+    """Whether held-out moves that were tried once show the model to foretell most of their rewards."""
+    sample = dynamics.sample
+    lone = sample.usable & (sample.cell_counts.ravel()[sample.cell] == 1)
+    if lone.sum() < _LEAST_ROWS:
+        return False
+    missed = dynamics.held_out_errors(np.zeros(len(sample.states)))[0][lone]
+    return not np.mean(missed**2) > _UNEXPLAINED * sample.logs.reward[lone].var() > 0
 
 
 def _plausible_games(
@@ -75,7 +95,7 @@ def _plausible_games(
     """Each fold's model, with its untried moves as wrong as it is about held-out moves nearby, tried once.
 
     The folds share their blind spots, and a best response needs only one. What chance explains is no such error,
-    and where the rest cannot be measured there are no such games.
+    and where it hides the rest there are no such games.
     """
     sample, errors = dynamics.sample, dynamics.held_out_errors(values)[0]
     rows = sample.usable * sample.cell_counts.ravel()[sample.cell]
@@ -88,8 +108,7 @@ def _plausible_games(
     guessed *= np.sqrt(max(0.0, 1 - chance / max(np.mean(guessed**2), 1e-300)))
     if chance > _CHANCY * np.mean(errors[rows == 1] ** 2):
         return
-    paid, missed = sample.logs.reward[rows == 1], dynamics.held_out_errors(0 * values)[0][rows == 1]
-    if np.mean(missed**2) > _UNEXPLAINED * paid.var() > 0:  # a model that misses most rewards may be wrong anywhere
+    if not _guesses_well(dynamics):  # it may then be wrong anywhere
         alike = rng.integers(len(guessed), size=(len(values), _NEIGHBOURS))
     else:
         points = comparable(encoder.encode(sample.states).flatten(1).cpu().numpy())
