@@ -20,7 +20,7 @@ _DRAWS_PER_FOLD, _LEAST_ROWS = 2, 10
 _ERRORS = 1.0  # standard errors by which the mean gain must clear 0
 _BEARABLE = 0.2  # of a usual return: what the new policy may lose at worst
 _TOLERANCE, _MOST_GAMMA = 1e-3, 0.995  # drawn errors could pay for circling for ever
-_CHANCY = 0.5  # where chance explains this share of the errors, the rest cannot be told from it
+_CHANCY = 0.25  # where chance explains this share of the errors, the rest cannot be told from it
 _UNEXPLAINED = 0.5  # a share of the rewards' variance
 _NEIGHBOURS = 32
 
