@@ -1,13 +1,15 @@
 """Independent tasks side by side. NumPy, SciPy and torch let go of the interpreter while they compute."""
 
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
+from threading import Event
 from typing import TypeVar
 
 _MOST_THREADS = 4  # more would wait for the interpreter, and each holds its own task's arrays
 _allowed = ContextVar("allowed", default=1)
+_abandoned: ContextVar[Event | None] = ContextVar("abandoned", default=None)
 Case = TypeVar("Case")
 Result = TypeVar("Result")
 
@@ -25,8 +27,16 @@ def each(task: Callable[[Case], Result], cases: Iterable[Case], worthwhile: bool
     """In the order of the cases. A task must not draw from a shared generator, nor count on torch's gradient mode."""
     if _allowed.get() == 1 or not worthwhile:
         return list(map(task, cases))
-    pool = ThreadPoolExecutor(_allowed.get())
+    abandoned = Event()
+    pool = ThreadPoolExecutor(_allowed.get(), initializer=_abandoned.set, initargs=(abandoned,))
     try:
         return list(pool.map(task, cases))
     finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+        abandoned.set()
+        pool.shutdown(cancel_futures=True)
+
+
+def stop_if_abandoned() -> None:
+    """A long task calls this now and then, so that it does not outlast an error or Ctrl-C."""
+    if (abandoned := _abandoned.get()) and abandoned.is_set():
+        raise CancelledError

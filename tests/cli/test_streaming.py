@@ -1,13 +1,14 @@
 """Commands on logs in shards, against the same logs held whole."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
-from support import SMALL, train
+from support import SMALL, one_step, train
 
 import torchtzmg as tz
 from torchtzmg.cli.main import main
@@ -19,7 +20,7 @@ SETTINGS = {"gamma": 0.6, "nuisances": "tabular", "progress": False}
 @pytest.fixture
 def shards(monkeypatch):
     monkeypatch.setattr("torchtzmg.nuisances.streaming.BLOCK_SHARDS", 2)
-    frame = tz.collect(SMALL, 1200).to_frame()
+    frame = tz.collect(SMALL, 1200).to_frame().with_columns(pl.col("obs_state", "next_obs_state") / 2)
     frame.with_columns(team=pl.when(pl.col("action_1") == 0).then(pl.lit("a")).otherwise(pl.lit("b"))).write_parquet(
         "logs.parquet"
     )
@@ -51,15 +52,31 @@ def test_explain_and_ratings_cover_every_piece(shards):
 
 @pytest.mark.parametrize("suffix", ["csv", "parquet", "jsonl", "npz"])
 def test_predict_keeps_the_order_of_rows(suffix, monkeypatch):
-    states = pl.DataFrame({"obs_state": np.random.default_rng(0).integers(5, size=1000)})
+    states = pl.DataFrame({"obs_state": np.append(np.random.default_rng(0).integers(5, size=999), 0.5)})
     states.write_parquet("states.parquet")
     train(tz.collect(SMALL, 50), out="run", method="clone", policy_class="table")
     main(f"predict run states.parquet --out whole.{suffix}".split())
     for name, cells in (("_STREAM_ABOVE", 100), ("_CELLS_AT_ONCE", 300)):
         monkeypatch.setattr(f"torchtzmg.data.shards.{name}", cells)
+    sizes, predict = [], tz.predict
+    monkeypatch.setattr(tz, "predict", lambda profile, sheet: sizes.append(len(sheet.frame)) or predict(profile, sheet))
     main(f"predict run states.parquet --out parts.{suffix}".split())
-    assert_frame_equal(*(open_sheet(f"{name}.{suffix}").frame for name in ("parts", "whole")))
+    assert sizes == [300, 300, 300, 100]
+    assert_frame_equal(*(open_sheet(f"{name}.{suffix}").frame.cast(pl.Float64) for name in ("parts", "whole")))
     pl.concat([states, pl.DataFrame({"obs_state": [None]}, states.schema)]).write_parquet("states.parquet")
     with pytest.raises(SystemExit):
         main(f"predict run states.parquet --out bad.{suffix}".split())
     assert not list(Path().glob("*bad*"))
+
+
+def test_ratings_by_a_sparse_column_keep_weights_across_pieces(monkeypatch):
+    monkeypatch.setattr("torchtzmg.nuisances.streaming.BLOCK_SHARDS", 2)
+    first, second = np.random.default_rng(0).integers(2, size=(2, 1200))
+    first[:2], weight = (0, 1), np.append(30.0, np.ones(1199))
+    logs = one_step(action_1=first, action_2=second, reward=first, times=weight, sub=["x", "x"] + [None] * 1198)
+    logs.write_parquet("logs.parquet")
+    shards = tz.stream_logs("logs.parquet", 200, weight="times")
+    start = next(index for index, own in enumerate(shards) if own.labels is not None)
+    shards = replace(shards, loaders=[*shards.loaders[start:], *shards.loaders[:start]])
+    (found,) = tz.ratings(shards, "sub", "uniform", **SETTINGS).to_dicts()
+    assert (found["decisions"], found["added"]) == (2, pytest.approx((0.5 - 30 * 0.5) / 31))

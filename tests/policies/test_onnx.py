@@ -48,10 +48,11 @@ def test_mixtures_match_their_parts_by_name(kind):
     np.testing.assert_allclose(exported(profile, obs=logs.obs), profile.probs(logs.to_frame()), atol=1e-6)
 
 
-def test_a_blend():
-    profile, obs = tz.blend(SMALL, "equilibrium", "uniform", (0.3, 1.0)), np.arange(5.0)[:, None]
-    for found, expected in zip(exported(profile, obs=obs), profile.probs(obs), strict=True):
-        np.testing.assert_allclose(found, expected, atol=1e-6)
+def test_a_blend_keeps_to_legal_moves():
+    game = tz.make_game("nim(pile_sizes=2;3)")
+    profile, logs = tz.blend(game, "equilibrium", "uniform", (0.3, 1.0)), tz.collect(game, 20)
+    found = exported(profile, obs=logs.obs, legal_1=logs.legal[0], legal_2=logs.legal[1])
+    np.testing.assert_allclose(found, profile.probs(logs.obs, logs.legal), atol=1e-6)
 
 
 def test_a_mixed_iterate_takes_each_rows_member():

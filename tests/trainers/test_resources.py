@@ -1,5 +1,7 @@
 """Devices, threads, and games with many actions."""
 
+import time
+
 import numpy as np
 import pytest
 import torch
@@ -7,6 +9,7 @@ from support import one_step, train
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 import torchtzmg as tz
+from torchtzmg import threads
 from torchtzmg.config import FitConfig
 from torchtzmg.data.preparing import make_sample
 from torchtzmg.networks.building import StackedMlp
@@ -58,6 +61,21 @@ def test_threads_change_nothing(monkeypatch):
     finally:
         torch.set_num_threads(before)
     np.testing.assert_array_equal(*found)
+
+
+def test_an_error_stops_the_other_tasks():
+    waits = []
+
+    def task(fails):
+        for _ in range(500):
+            time.sleep(0.01)
+            assert not fails
+            threads.stop_if_abandoned()
+            waits.append(fails)
+
+    with threads.allowed(2), pytest.raises(AssertionError):
+        threads.each(task, [True, False])
+    assert len(waits) < 500
 
 
 def test_training_needs_no_array_over_every_states_pairs(monkeypatch):

@@ -86,12 +86,12 @@ def explained(
             refuse_no_overlap(fitted := nuisances.follow_profile(loaded, final=True))
             explanation, own = Explanation(fitted, config), fitted.sample
             for name, found in decisions.items():
-                found.append(explanation.decisions(own.logs.label(name), seat - 1))
+                found.append(explanation.decisions(own.logs.label(name, required=False), seat - 1))
             if not index or (asked is None and tabulate):
                 listed = _logged_states(own) if asked is None else asked
                 tables.append(explanation.table(listed[~np.isin(listed.keys(), seen)]))
                 seen = np.append(seen, listed.keys())
-    table = pl.concat(tables)
+    table = pl.concat(tables, how="vertical_relaxed")
     unknown = table["value"].null_count()
     notes = [
         *first.notes,

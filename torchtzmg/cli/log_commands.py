@@ -212,11 +212,13 @@ class Predict(TakesPolicyNetwork):
         from torchtzmg.policies.profile_tables import save_tables
 
         check_table_path(Path(self.out).expanduser(), self.overwrite)
-        profile, remarks, used, count = opened(self.profile, self.policy_network), dict[str, None](), list[str](), 0
+        from_table = self.profile in ("uniform", "logged", "equilibrium")  # these are worked out from all its rows
+        profile = self.profile if from_table else tz.load_profile(self.profile, imported(self.policy_network))
+        remarks, used, count = dict[str, None](), list[str](), 0
 
         def tables() -> Iterator[Any]:
             nonlocal used, count
-            for states in sheets_of(self.states, column_mapping(self.column), whole=isinstance(profile, str)):
+            for states in sheets_of(self.states, column_mapping(self.column), whole=from_table):
                 yield (table := tz.predict(profile, states))
                 used, count = [name for name in table.columns if name in states], count + table.height
                 remarks.update(dict.fromkeys(states.remarks))

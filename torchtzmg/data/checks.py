@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from torchtzmg.data.dependence import codes, comparable, nearest
+from torchtzmg.data.dependence import codes, comparable, nearest, thinned
 from torchtzmg.data.logs import Logs
 from torchtzmg.data.states import States
 
@@ -56,7 +56,7 @@ def _foreseen(logs: Logs, action: np.ndarray, probs: np.ndarray, weight: np.ndar
     """The same bound holds for an action guessed from other games. Returns the mean of a guess that breaks it."""
     half = logs.episode % 2 if logs.n_episodes > _PARTS else np.arange(len(logs)) * 2 // len(logs)
     taught, tried = (np.flatnonzero(half == own) for own in (0, 1))
-    taught, tried = (own[:: 1 + len(own) // _MOST_ROWS] for own in (taught, tried))
+    taught, tried = (thinned(own, _MOST_ROWS) for own in (taught, tried))
     if len(taught) < _NEIGHBOURS or not len(tried) or not logs.obs.shape[1]:
         return None
     points, actions = np.split(comparable(logs.obs[np.append(taught, tried)]), [len(taught)]), action.max() + 1

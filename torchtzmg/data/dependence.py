@@ -66,6 +66,13 @@ def clustering(left: np.ndarray, labels: np.ndarray, block: np.ndarray) -> tuple
     )
 
 
+def thinned(rows: np.ndarray, most: int) -> np.ndarray:
+    """At most so many, in order. They are drawn, since a stride could keep step with turns or with games' lengths."""
+    if len(rows) <= most:
+        return rows
+    return rows[np.sort(np.random.default_rng(0).choice(len(rows), most, replace=False))]
+
+
 def nearest(points: np.ndarray, among: np.ndarray, count: int = 1) -> np.ndarray:
     """`[points, count]`: the nearest rows of `among`."""
     from scipy.spatial import KDTree

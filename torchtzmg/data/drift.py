@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from torchtzmg.data.checks import contradictions
-from torchtzmg.data.dependence import Evidence, codes, depends, means_by, neighbourhoods
+from torchtzmg.data.dependence import Evidence, codes, depends, means_by, neighbourhoods, thinned
 from torchtzmg.data.logs import Logs
 from torchtzmg.data.sample import Sample
 
@@ -74,7 +74,7 @@ def _times(labels: np.ndarray) -> np.ndarray:
 def _confounds(sample: Sample, part: np.ndarray) -> bool:
     """Whether both the outcomes of a move and the choice of moves depend on the part of the logs."""
     rows = np.flatnonzero(sample.usable & (sample.donor < 0))
-    rows = rows[:: 1 + len(rows) // _MOST_ROWS]
+    rows = thinned(rows, _MOST_ROWS)
     if len(rows) < _LEAST_ROWS:
         return False
     (place, exact), part = neighbourhoods(sample.states.rows[sample.state[rows]]), part[rows]

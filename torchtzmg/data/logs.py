@@ -113,10 +113,11 @@ class Logs:
         """For each episode, with a mean of 1."""
         return np.ones(self.n_episodes) if self.weight is None else self.weight / self.weight.mean()
 
-    def label(self, name: str) -> pl.Series:
-        """A column that was not read, an observation or the group, as text for each row."""
+    def label(self, name: str, required: bool = True) -> pl.Series:
+        """An unread column, an observation or the group, as text for each row. A shard may lack a sparse one."""
         offered = self.schema.obs_columns(self.obs) | ({} if self.labels is None else self.labels.to_dict())
-        if (found := offered.get(plain_name(name))) is None:
+        blank = None if required else pl.repeat(None, len(self), eager=True)
+        if (found := offered.get(plain_name(name), blank)) is None:
             raise InputError(f"The logs have no column of names called {name!r}.{suggest(name, offered)}")
         return found.cast(pl.String).alias(name)
 
@@ -245,8 +246,11 @@ def join_logs(parts: Sequence[Logs]) -> Logs:
         return parts[0]
     names = {field.name for field in fields(Logs)} - {"schema", "labels", "symmetries", "remarks", "doubts"}
     doubts = tuple(dict.fromkeys(doubt for part in parts for doubt in part.doubts))
-    frames = [part.labels for part in parts if part.labels is not None]
-    labels = pl.concat(frames, how="diagonal_relaxed") if len(frames) == len(parts) else None
+    some = next((part.labels for part in parts if part.labels is not None), None)
+    labels = None
+    if some is not None:
+        frames = (some.clear(len(part)) if part.labels is None else part.labels for part in parts)
+        labels = pl.concat(frames, how="diagonal_relaxed")
     return replace(
         parts[0],
         doubts=doubts,

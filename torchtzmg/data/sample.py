@@ -147,11 +147,6 @@ class Sample:
         """For each label, from a label per row."""
         return np.bincount(pl.Series(label * len(label) + self.block).unique().to_numpy() // len(label))
 
-    def units_within(self, key: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """The rows' units. Where the keys are the groups themselves, or lie within them, errors go by block."""
-        nested = len(np.unique(key * len(self.unit) + self.unit[rows])) == len(np.unique(key))
-        return (self.block if nested else self.unit)[rows]
-
     def drawn(self, rows: np.ndarray, count: int) -> np.ndarray:
         """So many of the rows, evenly by their evidence. Without weights they are spread through the rows."""
         total = self.evidence[rows].cumsum()

@@ -5,6 +5,7 @@ import pickle
 import tempfile
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -92,7 +93,8 @@ def open_logs(source: Any, shard_rows: int | None = None, **options: Any) -> Log
     if isinstance(source, Shards):
         return source
     if (shard_rows and _parquet_files(source)) or _is_large(source):
-        return stream_logs(source, shard_rows or SHARD_ROWS, **options)
+        with suppress(*[_NotStreamableError] * (not shard_rows)):
+            return stream_logs(source, shard_rows or SHARD_ROWS, **options)
     logs = load_logs(source, **options)
     return Shards.of(logs, shard_rows) if shard_rows else logs
 
@@ -121,6 +123,10 @@ def as_shards(source: Any) -> Shards:
     probe = States(logs.schema, logs.obs[: 4 * SHARD_ROWS])
     many_states = len(logs) > 4 * SHARD_ROWS and len(probe.distinct()[0]) > 2 * SHARD_ROWS
     return Shards.of(logs, SHARD_ROWS if many_states else None)
+
+
+class _NotStreamableError(InputError):
+    """The logs may still be loaded whole."""
 
 
 class _Scratch:
@@ -225,7 +231,9 @@ def _slices(files: list[File]) -> Iterator[Sheet]:
 def _sheets(files: list[File], options: Options) -> Iterator[Sheet]:
     for sheet in (options.applied(own.renamed(options.columns)) for own in _slices(files)):
         if has_chance(sheet):
-            raise InputError(f"{sheet.source}: logs with rows for chance cannot be streamed. Load and save them first.")
+            raise _NotStreamableError(
+                f"{sheet.source}: logs with rows for chance cannot be streamed. Load and save them first."
+            )
         yield sheet
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from torchtzmg.data.dependence import Evidence, codes, depends, neighbourhoods
+from torchtzmg.data.dependence import Evidence, codes, depends, neighbourhoods, thinned
 from torchtzmg.data.logs import join_logs
 from torchtzmg.data.sample import Sample
 from torchtzmg.data.schema import Label, Pair, Schema, as_label
@@ -154,7 +154,7 @@ def _signature(sample: Sample) -> bytes:
 
 def _refuse_contradicted(sample: Sample, image: Sample, text: str) -> None:
     rows = np.flatnonzero(sample.usable)
-    rows = rows[:: 1 + len(rows) // _TESTED_ROWS]
+    rows = thinned(rows, _TESTED_ROWS)
     (states, places), both = shared_states([sample, image]), (sample, image)
     place, exact = neighbourhoods(states.rows[places[:, sample.state[rows]].ravel()])
     cell = codes(place, np.concatenate([own.pair[rows] for own in both]))

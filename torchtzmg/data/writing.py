@@ -71,7 +71,7 @@ def write_frames(parts: Iterable[pl.DataFrame], path: str | Path, overwrite: boo
         else:
             arrays: dict[str, Any] = {
                 own.name: own.fill_null("").to_numpy().astype(str) if own.dtype == pl.String else own.to_numpy()
-                for own in pl.concat(parts)
+                for own in pl.concat(parts, how="vertical_relaxed")
             }
             np.savez_compressed(file, **arrays)
 
@@ -82,4 +82,5 @@ def _write_parquet(parts: Iterable[pl.DataFrame], file: BinaryIO) -> None:
         for index, part in enumerate(parts):
             names.append(Path(folder, f"{index}.parquet"))
             part.write_parquet(names[-1], compression="lz4")
-        pl.scan_parquet(names, glob=False, hive_partitioning=False).sink_parquet(file)
+        scanned = (pl.scan_parquet(name, glob=False, hive_partitioning=False) for name in names)
+        pl.concat(scanned, how="vertical_relaxed").sink_parquet(file)  # a part's numbers may happen to be whole

@@ -9,7 +9,7 @@ import polars as pl
 
 from torchtzmg.data.dependence import codes
 from torchtzmg.data.schema import Pair
-from torchtzmg.estimators.intervals import FED_BACK, clustered_means, jackknife_error, sampling_error
+from torchtzmg.estimators.intervals import FED_BACK, clustered_means, jackknife_error, sampling_error, units_within
 from torchtzmg.exact.matrix_games import Solution
 from torchtzmg.exact.tables import action_values, greedy, seated, solve_stages, state_values
 from torchtzmg.nuisances.bundle import Nuisances
@@ -79,7 +79,7 @@ class Audit:
         rows, seat, held_out, in_sample = (np.concatenate(own, axis=-1) for own in zip(*parts, strict=True))
         keys = pl.DataFrame([labels.gather(rows).alias("name"), *[pl.Series("seat", seat)] * (mover is None)])
         key = codes(who[rows], seat * (mover is None))
-        units = sample.units_within(key, rows)
+        units = units_within(key, sample.unit[rows], sample.block[rows])
         count, low_side, margin = clustered_means(held_out, key, units, sample.weight[rows])
         by_fold = np.array([clustered_means(own, key, units, sample.weight[rows])[1] for own in in_sample])
         # A maximum over noisy values is too high, by about this much.

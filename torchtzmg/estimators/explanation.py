@@ -10,7 +10,7 @@ from torchtzmg.config import FitConfig
 from torchtzmg.data.dependence import codes, means_by
 from torchtzmg.data.states import States, find_keys
 from torchtzmg.data.symmetries import images_of
-from torchtzmg.estimators.intervals import clustered_means, jackknife_error, sampling_error
+from torchtzmg.estimators.intervals import clustered_means, jackknife_error, sampling_error, units_within
 from torchtzmg.exact.tables import action_values, state_values
 from torchtzmg.nuisances.bundle import Fitted
 from torchtzmg.nuisances.returns import regressed_values, return_targets
@@ -133,18 +133,19 @@ class Explanation:
             for name, own in gains.items()
         }
         columns = {name: (own - drift[name])[rows] for name, own in gains.items()}
-        units = sample.units_within(codes(labels.gather(rows).rank("dense").to_numpy()), rows)
-        return pl.DataFrame({"name": labels.gather(rows), "unit": units, "weight": sample.weight[rows]} | columns)
+        weight = np.ones(len(rows)) if sample.logs.weight is None else sample.logs.weight[sample.logs.episode[rows]]
+        columns |= {"unit": sample.unit[rows], "block": sample.block[rows], "weight": weight}
+        return pl.DataFrame({"name": labels.gather(rows)} | columns)
 
 
 def rated(by: str, pieces: list[pl.DataFrame]) -> pl.DataFrame:
     """Each name's mean per decision, from every piece's `Explanation.decisions`. No unit spans two pieces."""
-    numbered = (own.with_columns(pl.col("unit") * len(pieces) + index) for index, own in enumerate(pieces))
+    numbered = (own.with_columns(pl.col("unit", "block") * len(pieces) + index) for index, own in enumerate(pieces))
     decisions = pl.concat(numbered, how="vertical_relaxed")
     key, columns = codes(decisions["name"].rank("dense").to_numpy()), dict[str, np.ndarray]()
+    units = units_within(key, decisions["unit"].to_numpy(), decisions["block"].to_numpy())
     for name in ("added", "choice"):
-        own, unit, weight = (decisions[column].to_numpy() for column in (name, "unit", "weight"))
-        count, mean, margin = clustered_means(own, key, unit, weight)
+        count, mean, margin = clustered_means(decisions[name].to_numpy(), key, units, decisions["weight"].to_numpy())
         columns |= {"decisions": count, name: mean, f"{name}_low": mean - margin, f"{name}_high": mean + margin}
     names = decisions["name"].gather(np.unique(key, return_index=True)[1])
     frame = pl.DataFrame({"name": names} | columns, nan_to_null=True)

@@ -28,6 +28,12 @@ def sampling_error(values: np.ndarray, shares: np.ndarray, rows: np.ndarray) -> 
     return np.sqrt((shares * (values - (shares * values).sum(-1, keepdims=True)) ** 2).sum(-1) / rows.clip(1))
 
 
+def units_within(key: np.ndarray, unit: np.ndarray, block: np.ndarray) -> np.ndarray:
+    """The rows' units. Where the keys are the groups themselves, or lie within them, errors go by block."""
+    nested = len(np.unique(key * (unit.max(initial=0) + 1) + unit)) == len(np.unique(key))
+    return block if nested else unit
+
+
 def clustered_means(
     values: np.ndarray, key: np.ndarray, unit: np.ndarray, weight: np.ndarray
 ) -> tuple[np.ndarray, ...]:

@@ -142,5 +142,5 @@ def untried_share(sample: Sample, dynamics: Dynamics | None, policies: Pair) -> 
     for player in (0, 1):
         duel = seated(model.best_response(policies[1 - player], player, _ROUGH)[1], policies[1 - player], player)
         flow = model.visits(duel, _ROUGH)[:, None, None] * model.played(duel)
-        shares.append(flow[sample.cell_counts == 0].sum() / flow.sum())
+        shares.append(flow[dynamics.untried if dynamics else sample.cell_counts == 0].sum() / flow.sum())
     return {"overlap/untried_against_response": float(np.mean(shares))}

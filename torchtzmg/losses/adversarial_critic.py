@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from torchtzmg.config import BilevelSettings
+from torchtzmg.data.dependence import thinned
 from torchtzmg.data.sample import Sample
 from torchtzmg.errors import InputError
 from torchtzmg.losses.bilevel_loss import Critic, Detection, Penalty, Play, Solved
@@ -100,9 +101,7 @@ class AdversarialCritic(Critic):
         q = base + scale * predict(self._q.network, self._q_inputs, 1)[0]
         with torch.no_grad():
             self._tau.network.eval()
-            rows = torch.tensor(
-                np.flatnonzero(self._sample.usable)[:: 1 + len(self._reward) // 50_000], device=self._device
-            )
+            rows = torch.tensor(thinned(np.flatnonzero(self._sample.usable), 50_000), device=self._device)
             return Solved(-side * objective(rows[None]).item() * penalty.slope * penalty.unit, q.double().cpu().numpy())
 
     def _restart(self, warm: Tensor) -> tuple[Tensor, float]:

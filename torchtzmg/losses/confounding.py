@@ -6,7 +6,7 @@ If such a cause shifts the odds of a move by a factor of at most Gamma, the move
 
 import numpy as np
 
-from torchtzmg.data.dependence import clustering, codes
+from torchtzmg.data.dependence import clustering, codes, thinned
 from torchtzmg.nuisances.bundle import Fitted, Nuisances
 
 _SLIGHT = 1.05  # a Gamma that any logs without probabilities may hide
@@ -37,7 +37,7 @@ def plausible_odds(nuisances: Nuisances) -> float:
     """
     sample, logs = nuisances.sample, nuisances.sample.logs
     rows, shared, spread = np.flatnonzero(logs.step > 0), 0.0, 0.0
-    rows = rows[:: 1 + len(rows) // _MOST_ROWS]
+    rows = thinned(rows, _MOST_ROWS)
     if nuisances.behaviour.is_logged or len(rows) < _LEAST_ROWS:
         return _SLIGHT
     turn = np.zeros(len(sample.states)) if sample.states.mover is None else sample.states.mover

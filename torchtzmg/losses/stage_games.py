@@ -110,7 +110,7 @@ def pessimism(fitted: Fitted, duel: Pair, player: int, caution: float) -> np.nda
         return np.zeros(1)
     model, spread = dynamics.pooled, fitted.backups.std(0)
     # Small disagreements are left to the KL term: as penalties they would break ties that the game really has.
-    spread *= (dynamics.sample.cell_counts == 0) * spread / (spread + _SLIGHT * np.abs(fitted.values).max() + 1e-300)
+    spread *= dynamics.untried * spread / (spread + _SLIGHT * np.abs(fitted.values).max() + 1e-300)
     feared = replace(model, reward=model.reward + (2 * player - 1) * caution * _PESSIMISM * spread)
     return model.by_view(feared.q(duel, ROUGH).clip(*fitted.sample.value_range) - fitted.pooled_q)
 

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.optim.adamw import adamw
 
+from torchtzmg import threads
 from torchtzmg.config import FitConfig
 from torchtzmg.errors import InputError
 from torchtzmg.networks.building import is_matrix, pick_device
@@ -103,6 +104,7 @@ class Fitter:
         trial = None if held_out is None else self._draw(held_out, _HELD_OUT_BATCH)
         best_loss, best_state, misses = np.inf, None, 0
         for step, rows in enumerate(self._batches(weights, steps, batches * self._batch, redraw)):
+            threads.stop_if_abandoned()
             value = loss(rows)
             schedule = min(1, (step + 1) / _WARM_UP_STEPS, 2 * (1 - step / steps)) if anneal else 1
             self.descend(value, self._rate * pace * schedule)

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
+from torchtzmg.data.dependence import thinned
 from torchtzmg.data.sample import Sample
 from torchtzmg.data.schema import Pair
 from torchtzmg.exact.tables import Table, Views, seated
@@ -77,6 +78,7 @@ class Dynamics:
     tables: list[Table]
     held_out_loss: float  # the squared error in what the next state is worth, over several standardised values
     prior_rows: float  # how many rows the network counts for; 0 for plain tables
+    untried: np.ndarray  # the cells without a row, in the sample or in any other that was counted
 
     @cached_property
     def pooled(self) -> Table:
@@ -86,9 +88,8 @@ class Dynamics:
 
     def with_untried_at(self, worth: float) -> Table:
         """The pooled table, in which every untried move pays that much and ends the game."""
-        untried = self.sample.cell_counts == 0
-        transitions = sparse.diags_array(1.0 * ~untried.ravel()) @ self.pooled.transitions
-        return replace(self.pooled, transitions=transitions, reward=np.where(untried, worth, self.pooled.reward))
+        transitions = sparse.diags_array(1.0 * ~self.untried.ravel()) @ self.pooled.transitions
+        return replace(self.pooled, transitions=transitions, reward=np.where(self.untried, worth, self.pooled.reward))
 
     def seen_through(self, views: Views) -> "Dynamics":
         return replace(self, tables=[replace(table, views=views) for table in self.tables])
@@ -119,7 +120,7 @@ def blend(sample: Sample, counts: list[Counts], priors: list[Prior] | None) -> D
     recur = sample.states_recur
     priors = priors or [fold.state_average(sample) for fold in counts]
     probes = _probes(sample, counts[0].table(sample, priors[0], (1.0, 1.0)))
-    judged = np.flatnonzero(sample.usable)[:: 1 + len(sample.state) // _JUDGED_ROWS]
+    judged = thinned(np.flatnonzero(sample.usable), _JUDGED_ROWS)
     move_errors, reward_errors = errors = np.zeros((2, len(candidates), len(judged)))
     for fold, own in enumerate(zip(counts, priors, strict=True)):
         held_out = sample.fold[judged] == fold
@@ -127,7 +128,8 @@ def blend(sample: Sample, counts: list[Counts], priors: list[Prior] | None) -> D
     chosen = _most_trusting(move_errors, recur)
     weights = float(candidates[chosen]), float(candidates[_most_trusting(reward_errors, recur)])
     tables = [fold.table(sample, prior, weights) for fold, prior in zip(counts, priors, strict=True)]
-    return Dynamics(sample, tables, float(move_errors[chosen].mean()), round(weights[0], 3))
+    untried = ~np.any([fold.rows > 0 for fold in counts], axis=0).reshape(sample.shape)
+    return Dynamics(sample, tables, float(move_errors[chosen].mean()), round(weights[0], 3), untried)
 
 
 def _probes(sample: Sample, table: Table) -> np.ndarray:

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.cluster.vq import kmeans2, vq
 
 from torchtzmg.data.axes import FEW_VALUES, between, entropy, valleys
+from torchtzmg.data.dependence import thinned
 from torchtzmg.data.sample import Sample
 from torchtzmg.data.states import find_keys, row_keys
 from torchtzmg.networks.coordinates import Coordinates
@@ -116,7 +117,7 @@ def roaming_axes(sample: Sample, points: np.ndarray, coordinates: Coordinates) -
 
 
 def _clusters(values: np.ndarray, count: int, seed: int) -> np.ndarray:
-    some = values[:: 1 + len(values) // _CLUSTERED_ROWS]
+    some = thinned(values, _CLUSTERED_ROWS)
     count = min(count, len(values) // _ROWS_PER_PROTOTYPE, len(np.unique(row_keys(some))))
     if count < 2:
         return np.zeros(len(values), dtype=np.int64)

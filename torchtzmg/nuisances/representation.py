@@ -22,6 +22,7 @@ from torchtzmg.data.axes import (
     quantile_edges,
     valleys,
 )
+from torchtzmg.data.dependence import thinned
 from torchtzmg.data.limits import MAX_CATEGORIES
 from torchtzmg.data.sample import Sample
 from torchtzmg.data.states import row_keys
@@ -69,7 +70,7 @@ def learn_encoder(sample: Sample, config: FitConfig) -> Encoder:
     raw, limits = sample.states.rows, Taming.limits_of(sample.states.rows)
     rows, judged = Taming(limits).of(raw), np.flatnonzero(sample.usable)
     sample = replace(sample, states=sample.states.like(rows, sample.states.masks))
-    judged = judged[:: 1 + len(judged) // _MOST_ROWS]
+    judged = thinned(judged, _MOST_ROWS)
     logged, fine = rows[sample.state[judged]], _axes(sample, np.random.default_rng(config.seed))
     fine = [axis if _may_be_ids(axis, logged) else replace(axis, edges=None) for axis in fine]
     coarse = [_denoised(axis, logged) for axis in fine]

@@ -116,7 +116,12 @@ def parts_of(profile: Profile) -> Sequence[Sequence[Profile]]:
 
 
 def takes_masks(profile: Profile) -> bool:
-    return profile.needs_masks or any(takes_masks(part) for own in parts_of(profile) for part in own)
+    """A uniform part needs them wherever the game is known to have any."""
+    parts = [part for own in parts_of(profile) for part in own]
+    if any(isinstance(part, TableProfile) and part.states.masks for part in parts):
+        return True
+    in_turns = isinstance(profile, UniformProfile) and bool(profile.schema.seats)
+    return profile.needs_masks or in_turns or any(map(takes_masks, parts))
 
 
 def logits_module(profile: Profile) -> nn.Module:

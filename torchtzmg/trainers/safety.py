@@ -116,4 +116,4 @@ def _plausible_games(
     near = guessed[alike] * side[:, None]
     for table in dynamics.tables * _DRAWS_PER_FOLD:
         drawn = np.take_along_axis(near[..., None], rng.integers(near.shape[1], size=sample.shape), axis=1)
-        yield replace(table, reward=table.reward + (sample.cell_counts == 0) * drawn)
+        yield replace(table, reward=table.reward + dynamics.untried * drawn)
