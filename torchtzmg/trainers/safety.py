@@ -9,9 +9,10 @@ from torchtzmg import threads
 from torchtzmg.data.dependence import comparable, means_by, nearest
 from torchtzmg.data.schema import Pair
 from torchtzmg.estimators.intervals import jackknife_error, standard_error
-from torchtzmg.exact.tables import Table, action_values
+from torchtzmg.exact.tables import Table, action_values, seated
 from torchtzmg.losses.opponents import Opponent
 from torchtzmg.losses.policy_class import PolicyClass
+from torchtzmg.losses.score import score
 from torchtzmg.networks.encoding import Encoder
 from torchtzmg.nuisances.bundle import Nuisances
 from torchtzmg.nuisances.dynamics import Dynamics
@@ -31,8 +32,7 @@ def keep_to_evidence(by_player: list[Nuisances], held: PolicyClass, opponent: Op
     better = "does better against this opponent" if opponent else "is harder to exploit"
     for player, nuisances in enumerate(by_player[: by_player[0].sample.logs.schema.players]):
         clone, rng = nuisances.behaviour.clone, np.random.default_rng([seed, player])
-        gains, at_worst = worst_case_gains(nuisances, trained, clone, player, opponent, rng)
-        if at_worst < -_BEARABLE * nuisances.sample.usual_return or gains.mean() < _ERRORS * standard_error(gains):
+        if not _shows_gain(nuisances, trained, clone, player, opponent, rng):
             held.revert(player, clone[player])
             notes.append(
                 f"The logs do not show a policy for player {player + 1} that {better} than the logged play, so that "
@@ -41,42 +41,57 @@ def keep_to_evidence(by_player: list[Nuisances], held: PolicyClass, opponent: Op
     return notes
 
 
-def worst_case_gains(
+def _clear(gains: np.ndarray, by_fold: np.ndarray, bearable: float) -> bool:
+    """Whether the mean gain clears its error, and the folds' gain is no more than a bearable loss at its worst."""
+    return bool(
+        gains.mean() >= _ERRORS * standard_error(gains) and by_fold.mean() - jackknife_error(by_fold) >= -bearable
+    )
+
+
+def _shows_gain(
     nuisances: Nuisances, new: Pair, old: Pair, player: int, opponent: Opponent | None, rng: np.random.Generator
-) -> tuple[np.ndarray, float]:
-    """How much less a best response takes from the new policy: in each of several plausible games, and at worst."""
+) -> bool:
+    """Whether a best response takes less from the player's new policy than from the old."""
     sample, dynamics, rival = nuisances.sample, nuisances.dynamics, 1 - player
+    bearable = _BEARABLE * sample.usual_return
     if dynamics is None:  # without a model, a response looks one step ahead
         q, legal = nuisances.follow(opponent.duel(new, player) if opponent else new).q, sample.states.legal[rival]
         q = np.array([opponent.stage_games(own, player) for own in q]) if opponent else q
         taken = [np.where(legal, action_values(q, own[player], rival), -np.inf).max(-1) for own in (old, new)]
         gains = np.average(taken[0] - taken[1], axis=1, weights=sample.state_counts)
-        return gains, float(gains.mean() - jackknife_error(gains))
+        return _clear(gains, gains, bearable)
 
-    def conceded(table: Table, policy: np.ndarray) -> np.ndarray:
-        drawn = not any(table is own for own in (dynamics.pooled, *dynamics.tables))
-        table = replace(opponent.table(table, player) if opponent else table, gamma=min(table.gamma, _MOST_GAMMA))
-        return table.response_values(policy, rival, _TOLERANCE, sample.value_range if drawn else None)
+    def faced(table: Table) -> Table:
+        return replace(opponent.table(table, player) if opponent else table, gamma=min(table.gamma, _MOST_GAMMA))
 
-    drawn = list(_plausible_games(dynamics, nuisances.encoder, conceded(dynamics.pooled, new[player]), rng))
-    games = [dynamics.pooled, *dynamics.tables, *drawn]
-    found = threads.each(lambda game: [conceded(game, own[player]) for own in (old, new)], games, games[0].is_large)
-    pooled, by_fold, by_draw = np.split((1 - 2 * rival) * np.array(found), [1, 1 + len(dynamics.tables)])
+    def values(table: Table, policies: Pair) -> np.ndarray:
+        fitted = any(table is own for own in (dynamics.pooled, *dynamics.tables))
+        return faced(table).response_values(policies[player], rival, _TOLERANCE, None if fitted else sample.value_range)
+
+    def conceded(table: Table) -> np.ndarray:
+        """`[old and new, S]`."""
+        return (1 - 2 * rival) * np.array([values(table, old), values(table, new)])
+
+    drawn = list(_plausible_games(dynamics, nuisances.encoder, values(dynamics.pooled, new), rng))
+    found = threads.each(conceded, [dynamics.pooled, *dynamics.tables, *drawn], dynamics.pooled.is_large)
+    pooled, by_fold, by_draw = np.split(np.array(found), [1, 1 + len(dynamics.tables)])
     start, rows = dynamics.sample.start, dynamics.sample.state_counts
     # One wrong guess near the start can hide every other difference, so the folds' games begin at logged states too.
     judged = by_draw @ start if drawn else by_fold @ (start + rows / rows.sum()) / 2
     gains, gains_by_fold = (own[:, 0] - own[:, 1] for own in (judged, by_fold @ start))
     if not sample.states_recur:
         # The model's errors favour the policy that was fitted to it, and the response to the clone. The folds show by
-        # how much, as their errors are 1 / sqrt(folds - 1) as large.
-        gains -= np.sqrt(len(by_fold) - 1) * ((by_fold - pooled) @ start).mean(0).sum()
-    at_worst = float(gains_by_fold.mean() - jackknife_error(gains_by_fold))
-    if sample.states_recur and not _guesses_well(dynamics):
-        harsh = dynamics.with_untried_at(sample.value_range[player])
-        at_worst = min(
-            at_worst, (1 - 2 * rival) * start @ (conceded(harsh, old[player]) - conceded(harsh, new[player]))
+        # how much, as their errors are 1 / sqrt(folds - 1) as large. What they share, only the logs could show.
+        flattery = np.sqrt(len(by_fold) - 1) * ((by_fold - pooled) @ start).mean(0).sum()
+        duel = seated(new[player], faced(dynamics.pooled).best_response(new[player], rival, _TOLERANCE)[1], player)
+        unseen = standard_error(
+            score(nuisances.follow(opponent.duel(duel, player) if opponent else duel), "drl").scores
         )
-    return gains, at_worst
+        return _clear(gains - max(flattery, _ERRORS * unseen), gains_by_fold, bearable)
+    if _guesses_well(dynamics):
+        return _clear(gains, gains_by_fold, bearable)
+    before, after = conceded(dynamics.with_untried_at(sample.value_range[player])) @ start
+    return _clear(gains, gains_by_fold, 0.0) and bool(after - before <= bearable)
 
 
 def _guesses_well(dynamics: Dynamics) -> bool:
