@@ -1,4 +1,4 @@
-"""d3rlpy's learners on the logs of `trainers/zhou.py`. The results go to the cache, which that script reads."""
+"""d3rlpy's learners on the logs of `trainers/zhou.py`. Their returns go to the cache, which that script reads."""
 
 import json
 import sys
@@ -18,7 +18,7 @@ DISCRETE, CONTINUOUS = ("DiscreteCQL", "DiscreteBCQ", "DiscreteBC"), ("IQL", "TD
 
 
 def main(trials: Trials) -> None:
-    found: dict[str, dict[str, dict[str, list[float]]]] = {}
+    found: dict[str, dict[str, dict[str, float]]] = {}
     for (name, level), policy in logging_policies().items():
         for seed in () if level == 0.5 else trials.seeds(3):
             logs = record(name, policy, EPISODES, seed)
@@ -27,11 +27,11 @@ def main(trials: Trials) -> None:
             )
             for algorithm in DISCRETE if logs.controls is None else CONTINUOUS:
                 with tempfile.NamedTemporaryFile(suffix=".pt") as file:
-                    seconds = run_peer("d3rlpy_tasks", arrays, "learn", algorithm, seed, GAMMA, file.name)["seconds"]
+                    run_peer("d3rlpy_tasks", arrays, "learn", algorithm, seed, GAMMA, file.name)
                     rival = torch.jit.load(file.name)
                 earned = mean_return(name, lambda obs, _, f=rival: f(torch.tensor(obs).float()).detach().numpy(), seed)
-                found.setdefault(f"{name} {level}", {}).setdefault(algorithm, {})[str(seed)] = [earned, seconds]
-                print(name, level, algorithm, seed, round(earned, 2), round(seconds, 1), flush=True)
+                found.setdefault(f"{name} {level}", {}).setdefault(algorithm, {})[str(seed)] = earned
+                print(name, level, algorithm, seed, round(earned, 2), flush=True)
     (CACHE / "d3rlpy.json").write_text(json.dumps(found) + "\n")
 
 

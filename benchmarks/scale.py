@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import tyro
@@ -27,6 +28,7 @@ COMMANDS = {
 @dataclass(frozen=True)
 class Scale:
     parts: tuple[str, ...] = ("shapes", "growth")
+    """The part "devices" needs a GPU."""
     shapes: tuple[str, ...] = tuple(SHAPES)
     commands: tuple[str, ...] = ("train",)
     """For the part "shapes"."""
@@ -43,6 +45,14 @@ class Scale:
             )
             for shape in self.shapes:
                 self.beside_released(shape)
+        if "devices" in self.parts:
+            header("Logs", "Training on the CPU", "Exploitability", "On the GPU", "Exploitability")
+            for shape in self.shapes:
+                with self.written(shape, 1) as folder:
+                    found = (
+                        self.outcome(folder, shape, "train", own, None, "--device", own) for own in ("cpu", "cuda")
+                    )
+                    row(shape, *chain(*found))
         for shape in self.growing if "growth" in self.parts else ():
             header(f"Command, on {shape}", "Cost", "Ten times the rows", "Time ratio")
             with self.written(shape, 1) as few, self.written(shape, 10) as many:
@@ -61,9 +71,11 @@ class Scale:
                     *(self.outcome(folder, shape, name, "old", self.released) if self.released else ()),
                 )
 
-    def outcome(self, folder: Path, shape: str, name: str, run: str, checkout: Path | None) -> tuple[str, str]:
+    def outcome(
+        self, folder: Path, shape: str, name: str, run: str, checkout: Path | None, *more: str
+    ) -> tuple[str, str]:
         try:
-            spent = cost(*measured(folder, *self.words(name, shape, run), checkout=checkout))
+            spent = cost(*measured(folder, *self.words(name, shape, run), *more, checkout=checkout))
         except subprocess.CalledProcessError:
             return "fails", ""
         return spent, f"{SHAPES[shape].exploitability(tz.load_profile(folder / run)):.3f}" if name == "train" else ""

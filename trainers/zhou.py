@@ -71,11 +71,10 @@ class Experiments:
             rivals = []
             for algorithm, runs in cached.get(f"{name} {level}", {}).items():
                 if runs.keys() <= ours.keys():
-                    leads, times = zip(*((ours[seed] - run[0], run[1]) for seed, run in runs.items()), strict=True)
-                    rivals.append(f"{algorithm} {with_error(leads)} ({np.mean(times):.0f} s)")
+                    rivals.append(f"{algorithm} {with_error([ours[seed] - own for seed, own in runs.items()])}")
             cells = [with_error(logged), with_error(learned), with_error(learned - logged), f"{seconds.mean():.1f}"]
             rows[f"{name} {level or ''}"] = [*cells, "; ".join(rivals)]
-        table("Discounted returns", ["logging", "learned", "gain", "seconds", "lead over d3rlpy (its time)"], rows)
+        table("Discounted returns", ["logging", "learned", "gain", "seconds", "lead over d3rlpy"], rows)
 
     def sensitivity(self, logging: Policy) -> None:
         values = (1.0,) if self.quick else (1.0, 10.0, 100.0)

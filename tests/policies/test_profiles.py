@@ -152,3 +152,9 @@ def test_a_respelt_action_is_not_taken_for_a_new_one():
 
 def test_predicting_uniform_play():
     assert tz.predict("uniform", tz.collect(SKEWED, 20).to_frame()).unique().rows() == [(0.5,) * 4]
+
+
+@pytest.mark.parametrize("step", [0.5, -1.0, 1e30])
+def test_a_table_with_an_impossible_step_is_refused(step):
+    with pytest.raises(tz.InputError, match="whole number"):
+        tz.load_profile(pl.DataFrame({"step": [1.0, step], "p1_a": [1, 0], "p1_b": [0, 1]}))

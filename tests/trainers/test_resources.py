@@ -27,7 +27,7 @@ def test_no_gradient_step_reads_a_value_back(monkeypatch):
         if loss.__qualname__ not in checked:
             checked.add(loss.__qualname__)
             with FakeTensorMode(allow_non_fake_inputs=True):
-                rows = torch.zeros((len(weights), 8), dtype=torch.int64)
+                rows = torch.zeros((len(weights), 8), dtype=torch.int64, device=self.device)
                 torch.autograd.grad(loss(rows), list(self.network.parameters()), allow_unused=True)
 
     monkeypatch.setattr(Fitter, "fit", fit)

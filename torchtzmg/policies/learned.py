@@ -92,7 +92,7 @@ def look_up(keys: Tensor, rows: Tensor, legal: Tensor | None) -> tuple[Tensor, T
     described = (rows if legal is None else torch.cat([rows, legal.double()], dim=1)) + 0.0
     own = mix_bits(described.view(torch.int64), torch.arange(described.shape[1], device=rows.device))
     own = own.cumsum(1)[:, -1] if own.shape[1] else own.sum(1)  # ONNX Runtime's sum would round them
-    nearest = torch.searchsorted(keys, own).clamp(max=len(keys) - 1)
+    nearest = torch.searchsorted(keys, own.contiguous()).clamp(max=len(keys) - 1)
     return nearest, keys[nearest] == own
 
 

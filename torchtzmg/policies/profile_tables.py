@@ -81,6 +81,12 @@ def _trained_on(source: Any) -> Mapping[str, np.ndarray] | None:
     return vars(source).get("trained_on") if isinstance(source, pl.DataFrame) else None
 
 
+def _steps(sheet: Sheet) -> np.ndarray:
+    steps = sheet.numbers("step")
+    refuse_first((steps < 0) | (steps >= 2**63) | (steps % 1 != 0), "step", "{} is not a whole number from 0.", steps)
+    return steps.astype(np.int64)
+
+
 def load_profile_table(source: Any, columns: Mapping[str, str] | None = None) -> TableProfile:
     sheet = open_sheet(source, columns)
     with sheet.locating():
@@ -91,7 +97,7 @@ def load_profile_table(source: Any, columns: Mapping[str, str] | None = None) ->
         if not first_labels:
             raise InputError(f"{sheet.source} is not a profile table: it has no p1_<action> columns.")
         schema = Schema(features, (first_labels, second_labels or NO_CHOICE), 2 if second_labels else 1)
-        step = sheet.numbers("step").astype(np.int64) if "step" in sheet else None
+        step = _steps(sheet) if "step" in sheet else None
         masks = None
         if "legal_1" in sheet and "legal_2" in sheet:
             masks = schema.read_legal(sheet, 0), schema.read_legal(sheet, 1)
