@@ -83,7 +83,7 @@ def test_a_bounded_action_has_its_mean_within_its_bounds():
     rng = np.random.default_rng(0)
     throttle = rng.normal(0.9, 0.4, 300).clip(0, 1)
     profile = train(
-        one_step(obs_x=rng.normal(size=300), action_1_0=throttle, reward=throttle), method="bilevel", rounds=4
+        one_step(obs_x=rng.normal(size=300), action_1_0=throttle, reward=throttle), method="bilevel", rounds=8
     ).profile
     assert profile.before_clipping(profile.read([0.0]))[0] > 1
     assert tz.predict(profile, {"obs_x": [0.0]})["mean_action_1_0"].item() == 1

@@ -73,7 +73,7 @@ def test_the_model_network_generalises_on_continuous_states():
     states, table = game.tabulated.table(game.gamma)
 
     def exploitability(**settings):
-        first, second = train(logs, game.gamma, rounds=8, effort=0.4, folds=2, **settings).profile.at(
+        first, second = train(logs, game.gamma, rounds=8, effort=0.4, folds=3, **settings).profile.at(
             game.views(states)[0]
         )
         return table.best_response(second, 0, 1e-3)[0] + table.best_response(first, 1, 1e-3)[0]
