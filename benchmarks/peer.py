@@ -5,6 +5,7 @@ import os
 import subprocess
 import tempfile
 import venv
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ def peer_python() -> Path:
     if not (ENVIRONMENT / "installed").exists():
         venv.create(ENVIRONMENT, with_pip=True)
         install = [python, "-m", "pip", "install", "--quiet"]
-        subprocess.run([*install, "torch==2.13.0", "d3rlpy==2.8.1", "pandas", "seaborn"], check=True)
+        subprocess.run([*install, f"torch=={version('torch')}", "d3rlpy==2.8.1", "pandas", "seaborn"], check=True)
         subprocess.run([*install, "--no-deps", "scope-rl==0.2.1", "pytorch-revgrad==0.2.0"], check=True)
         (ENVIRONMENT / "installed").touch()
     return python

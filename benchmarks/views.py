@@ -45,7 +45,7 @@ def rules(name: str) -> Game:
 
 
 @cache
-def logged_players(name: str, weights: tuple[float, float] | None) -> "tz.Profile | str":
+def logged_players(name: str, weights: tuple[float, float] | None) -> tz.Profile | str:
     return "uniform" if weights is None else tz.blend(rules(name), "equilibrium", "uniform", weights)
 
 

@@ -1,7 +1,7 @@
 """Settings. Each is at once a keyword of the Python API, a command-line flag and a line in the run record."""
 
 from dataclasses import dataclass, fields
-from typing import Any, Literal, TypeVar, get_args, get_origin
+from typing import Any, Literal, get_args, get_origin
 
 from torchtzmg.errors import InputError, suggest
 
@@ -129,10 +129,7 @@ class TrainConfig(BilevelSettings):
         )
 
 
-Config = TypeVar("Config", bound=FitConfig)
-
-
-def make_config(kind: type[Config], settings: dict[str, Any]) -> Config:
+def make_config[Config: FitConfig](kind: type[Config], settings: dict[str, Any]) -> Config:
     known = [field.name for field in fields(kind)]
     for name in settings.keys() - set(known):
         raise InputError(f"Unknown setting {name!r}.{suggest(name, known)}")

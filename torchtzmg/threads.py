@@ -5,13 +5,10 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from threading import Event
-from typing import TypeVar
 
 _MOST_THREADS = 4  # more would wait for the interpreter, and each holds its own task's arrays
 _allowed = ContextVar("allowed", default=1)
 _abandoned: ContextVar[Event | None] = ContextVar("abandoned", default=None)
-Case = TypeVar("Case")
-Result = TypeVar("Result")
 
 
 @contextmanager
@@ -23,7 +20,7 @@ def allowed(count: int) -> Iterator[None]:
         _allowed.reset(token)
 
 
-def each(task: Callable[[Case], Result], cases: Iterable[Case], worthwhile: bool = True) -> list[Result]:
+def each[Case, Result](task: Callable[[Case], Result], cases: Iterable[Case], worthwhile: bool = True) -> list[Result]:
     """In the order of the cases. A task must not draw from a shared generator, nor count on torch's gradient mode."""
     if _allowed.get() == 1 or not worthwhile:
         return list(map(task, cases))

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -30,7 +30,6 @@ from torchtzmg.tracking.run_folder import RunFolder
 from torchtzmg.tracking.stored_profiles import store_profile
 
 _PROBED_STATES = 1000
-Config = TypeVar("Config", bound=EvaluateConfig)
 
 
 @dataclass(frozen=True, repr=False)
@@ -158,7 +157,9 @@ def _estimators(given: str | Sequence[str], *more: str) -> list[Any]:
     return names
 
 
-def prepare(source: Any, given: list[Any], config: Config) -> tuple[Shards, list[Profile], Config, list[str]]:
+def prepare[Config: EvaluateConfig](
+    source: Any, given: list[Any], config: Config
+) -> tuple[Shards, list[Profile], Config, list[str]]:
     shards, notes = as_shards(source), []
     profiles = [as_profile(each, shards.schema) for each in given]
     trained = [episodes for profile in profiles for episodes in profile.training_sets()]

@@ -41,7 +41,8 @@ def _choices(logs: Logs) -> np.ndarray:
     choices = np.log(np.bincount(state)[state] / np.bincount(cell)[cell])
     if logs.probs[0] is None or logs.controls is not None:
         return choices
-    return np.minimum(choices, -np.log(logs.probs[0] * (1 if logs.probs[1] is None else logs.probs[1])))
+    stated: np.ndarray = logs.probs[0] if logs.probs[1] is None else logs.probs[0] * logs.probs[1]
+    return np.minimum(choices, -np.log(stated))
 
 
 def _precision(logs: Logs) -> np.ndarray:

@@ -42,7 +42,8 @@ def read_workbook(content: bytes, source: str, mapped: Collection[str]) -> list[
 
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
-        pages = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in book.sheet_names}
+        sheets = (book.get_sheet_by_name(name, load_merged_cells=False) for name in book.sheet_names)
+        pages = {sheet.name: sheet.to_python(skip_empty_area=False) for sheet in sheets}
     except CalamineError as error:
         raise InputError(f"{source} cannot be read as a workbook: {error}") from None
     return [

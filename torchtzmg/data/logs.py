@@ -128,7 +128,7 @@ class Logs:
     def returns(self, gamma: float = 1.0) -> np.ndarray:
         return self.per_episode(gamma**self.step * self.reward)
 
-    def select(self, keep: np.ndarray, steps: int | None = None) -> "Logs":
+    def select(self, keep: np.ndarray, steps: int | None = None) -> Logs:
         """The episodes that a mask keeps. With `steps`, a game that gets that far ends there."""
         rows = keep[self.episode] if steps is None else keep[self.episode] & (self.step < steps)
         first, second = (None if probs is None else probs[rows] for probs in self.probs)
@@ -154,14 +154,14 @@ class Logs:
             self.doubts,
         )
 
-    def row_by_row(self) -> "Logs":
+    def row_by_row(self) -> Logs:
         """Each row as a game of its own, for when only the choices matter."""
         ones, weight = np.ones(len(self), dtype=int), None if self.weight is None else self.weight[self.episode]
         ids = pl.int_range(len(self), eager=True).cast(pl.String)
         rows = replace(self, ids=ids, lengths=ones, terminated=ones > 0, last_obs=self.obs, last_legal=self.legal)
         return replace(rows, group=None, weight=weight, arrival=None)
 
-    def split(self, fraction: float, seed: int = 0) -> tuple["Logs", "Logs"]:
+    def split(self, fraction: float, seed: int = 0) -> tuple[Logs, Logs]:
         """The rest, and a random `fraction` of the episodes, or of their groups."""
         total, what = self.group_index.max() + 1, "episodes" if self.group is None else "groups"
         count = round(fraction * total) if 0 < fraction < 1 else 0
@@ -170,7 +170,7 @@ class Logs:
         held_out = np.random.default_rng(seed).permutation(total)[self.group_index] < count
         return self.select(~held_out), self.select(held_out)
 
-    def with_actions(self, more: tuple[tuple[Label, ...], ...]) -> "Logs":
+    def with_actions(self, more: tuple[tuple[Label, ...], ...]) -> Logs:
         """With further actions declared after the known ones. Under masks they are never legal."""
         extra = (*more, ())
         first, second = (tuple(dict.fromkeys(own + extra[p])) for p, own in enumerate(self.schema.actions))

@@ -191,5 +191,5 @@ def _copy_number(games: np.ndarray) -> np.ndarray:
     return pl.DataFrame({"game": games}).select(pl.int_range(pl.len()).over("game")).to_series().to_numpy()
 
 
-def _beyond_chance(matches: int, expected: float) -> bool:
+def _beyond_chance(matches: int | np.integer, expected: float) -> bool:
     return bool(matches > expected + 6 * np.sqrt(expected) + 2 * (expected > 0))

@@ -57,7 +57,7 @@ class Options:
     """Changes that leave the game as it is, such as `"swap"` and `"obs_y=100-obs_y, left=right"`."""
 
     @classmethod
-    def of(cls, options: Mapping[str, Any]) -> "Options":
+    def of(cls, options: Mapping[str, Any]) -> Options:
         for name in options.keys() - cls.__annotations__.keys():
             raise InputError(f"Unknown reading option {name!r}.{suggest(name, cls.__annotations__)}")
         return cls(**options)

@@ -51,11 +51,11 @@ class Sample:
     swapped: bool = False  # whether it is an image in which the players have changed places
     notes: tuple[str, ...] = ()
     doubts: tuple[str, ...] = ()  # reasons to trust no result
-    reference: "Sample | None" = None  # for a shard: the first shard, whose scaling all of them share
+    reference: Sample | None = None  # for a shard: the first shard, whose scaling all of them share
     point: np.ndarray | None = None  # per row, where states were merged: equal for rows that were truly alike
 
     @property
-    def basis(self) -> "Sample":
+    def basis(self) -> Sample:
         return self.reference or self
 
     @property
@@ -177,12 +177,12 @@ class Sample:
                 masks[player][asked] = self.states.legal[player][likest]
         return replace(states, masks=(masks[0], masks[1]), mover=mover)
 
-    def including(self, more: States) -> "Sample":
+    def including(self, more: States) -> Sample:
         """With further states, which have no rows."""
         states, which = join_states(self.states, more).distinct()
         return replace(self.merged(states, which, which), reference=self.reference)
 
-    def merged(self, states: States, which: np.ndarray, point: np.ndarray) -> "Sample":
+    def merged(self, states: States, which: np.ndarray, point: np.ndarray) -> Sample:
         """With each state replaced by one of `states`. `point` is equal for those that are truly alike."""
         next_state = np.where(self.next_state >= 0, which[self.next_state], -1)
         point = np.unique(point, return_inverse=True)[1][self.state]

@@ -127,7 +127,7 @@ class Schema:
         return asdict(self)
 
     @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> "Schema":
+    def from_json(cls, stored: dict[str, Any]) -> Schema:
         features = tuple(
             Feature(item["name"], None if item["categories"] is None else tuple(item["categories"]))
             for item in stored["features"]
@@ -193,7 +193,7 @@ def legal_lists(sheet: Sheet, column: str) -> tuple[list[list[Label]], np.ndarra
             items = (
                 json.loads(cell) if cell.lstrip().startswith("[") else cell.split("\x1f" if "\x1f" in cell else None)
             )
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             problem = f'{cell!r} is not a list of actions. Write 0 1 2, or ["left", "right"].'
             raise RowError(int(np.argmax(list_of == index)), column, problem) from None
         if any(isinstance(item, bool) for item in items) or len(set(map(str, items))) < len(items):

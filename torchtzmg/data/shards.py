@@ -58,18 +58,18 @@ class Shards:
     def describe(self) -> str:
         return f"{len(self):,} shards, of which the first holds " * (len(self) > 1) + self[0].describe()
 
-    def after_first(self) -> "Shards":
+    def after_first(self) -> Shards:
         return replace(self, loaders=self.loaders[1:])
 
-    def mapped(self, change: Callable[[Logs], Logs]) -> "Shards":
+    def mapped(self, change: Callable[[Logs], Logs]) -> Shards:
         return Shards(self.schema, [partial(lambda load: change(load()), load) for load in self.loaders])
 
-    def split(self, fraction: float, seed: int = 0) -> tuple["Shards", "Shards"]:
+    def split(self, fraction: float, seed: int = 0) -> tuple[Shards, Shards]:
         return self.mapped(lambda logs: logs.split(fraction, seed)[0]), self.mapped(
             lambda logs: logs.split(fraction, seed)[1]
         )
 
-    def blocks(self, size: int = BLOCK_SHARDS) -> "Shards":
+    def blocks(self, size: int = BLOCK_SHARDS) -> Shards:
         """Fewer, larger pieces."""
         groups = np.array_split(np.arange(len(self)), -(-len(self) // size))
         return Shards(
@@ -77,7 +77,7 @@ class Shards:
         )
 
     @classmethod
-    def of(cls, logs: Logs, rows: int | None = None) -> "Shards":
+    def of(cls, logs: Logs, rows: int | None = None) -> Shards:
         """Logs that are in memory already. Without `rows`, as a single shard."""
         count = 1 if rows is None else min(-(-len(logs) // rows), max(1, (logs.group_index.max() + 1) // _LEAST_GROUPS))
         if count == 1:

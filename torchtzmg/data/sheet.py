@@ -93,7 +93,7 @@ class Sheet:
     def _columns(self) -> dict[str, pl.Series]:
         return self.frame.to_dict()
 
-    def renamed(self, mapping: Mapping[str, str] | None = None) -> "Sheet":
+    def renamed(self, mapping: Mapping[str, str] | None = None) -> Sheet:
         """With plain headers, and the user's columns under our names (`{"reward": "Points"}`)."""
         check_limit(self.frame.width, MAX_COLUMNS, f"columns in {self.source}")
         ours = {plain_name(theirs): plain_name(name) for name, theirs in (mapping or {}).items()}
@@ -121,7 +121,7 @@ class Sheet:
             raise InputError(f"{self.source}: a column of arrays unpacks to the name of another column. Rename one.")
         return replace(named, frame=pl.DataFrame(parts))
 
-    def mapped_where_found(self, mapping: Mapping[str, str]) -> "Sheet":
+    def mapped_where_found(self, mapping: Mapping[str, str]) -> Sheet:
         """For a table that may have only some of the logs' columns, or ours."""
         return self.renamed({ours: theirs for ours, theirs in mapping.items() if plain_name(theirs) in self})
 
@@ -129,10 +129,10 @@ class Sheet:
         """As opposed to notes or a summary, which may name an episode or a reward but hardly three of our columns."""
         return count_known(self.frame.columns, mapped) >= 3
 
-    def remarking(self, *remarks: str) -> "Sheet":
+    def remarking(self, *remarks: str) -> Sheet:
         return replace(self, remarks=tuple(dict.fromkeys(self.remarks + remarks)))
 
-    def take(self, rows: np.ndarray) -> "Sheet":
+    def take(self, rows: np.ndarray) -> Sheet:
         lines = rows + 1 if self.lines is None else self.lines[rows]
         return replace(
             self, frame=self.frame[rows], lines=lines, files=None if self.files is None else self.files[rows]

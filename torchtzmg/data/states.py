@@ -61,7 +61,7 @@ class States:
     def __len__(self) -> int:
         return len(self.obs)
 
-    def __getitem__(self, rows: np.ndarray | slice) -> "States":
+    def __getitem__(self, rows: np.ndarray | slice) -> States:
         masks = self.masks and (self.masks[0][rows], self.masks[1][rows])
         step, mover = (None if own is None else own[rows] for own in (self.step, self.mover))
         return States(self.schema, self.obs[rows], masks, step, mover)
@@ -103,7 +103,7 @@ class States:
         more = [own for own in (self.mover, self.step) if own is not None]
         return np.column_stack([self.obs, *more]) if more else self.obs
 
-    def without_mover(self) -> "States":
+    def without_mover(self) -> States:
         return self if self.mover is None else replace(self, mover=None)
 
     @cached_property
@@ -111,7 +111,7 @@ class States:
         """Equal for states with the same legal moves."""
         return row_keys(np.hstack(self.masks)) if self.masks else np.zeros(len(self), dtype=np.int64)
 
-    def like(self, rows: np.ndarray, masks: Pair | None = None) -> "States":
+    def like(self, rows: np.ndarray, masks: Pair | None = None) -> States:
         """Other states of this schema, given like `rows`."""
         step = None if self.step is None else rows[:, -1].astype(np.int64)
         width = self.obs.shape[1]
@@ -122,7 +122,7 @@ class States:
         starts = np.cumsum([0, *(part.shape[1] for part in parts)])
         return np.sum([row_keys(part, int(start)) for part, start in zip(parts, starts, strict=False)], axis=0)
 
-    def distinct(self) -> tuple["States", np.ndarray]:
+    def distinct(self) -> tuple[States, np.ndarray]:
         """The distinct states, and which one each of these is."""
         _, first, which = np.unique(self.keys(), return_index=True, return_inverse=True)
         return self[first], which
@@ -133,7 +133,7 @@ class States:
     def columns(self) -> dict[str, pl.Series]:
         return self.schema.obs_columns(self.obs) | ({} if self.step is None else {"step": pl.Series(self.step)})
 
-    def describe(self, row: int) -> str:
+    def describe(self, row: int | np.integer) -> str:
         cells = self[row : row + 1].columns()
         return "(" + (", ".join(f"{name}={column[0]}" for name, column in cells.items()) or "the only state") + ")"
 

@@ -32,7 +32,7 @@ class Symmetry:
     swaps: bool  # whether the players change places, so that rewards change sign
 
     @classmethod
-    def parse(cls, text: str, schema: Schema) -> "Symmetry":
+    def parse(cls, text: str, schema: Schema) -> Symmetry:
         count, terms = (
             len(schema.names),
             [re.sub(r"\s*([=:]|[+-](?=\s*obs_))\s*", r"\1", term.strip()) for term in text.split(",")],

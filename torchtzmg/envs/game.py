@@ -75,7 +75,7 @@ class Game(ABC):
         return seen
 
     @cached_property
-    def tabulated(self) -> "Tabulated":
+    def tabulated(self) -> Tabulated:
         if not self.finite:
             raise InputError("This game has continuous states, so it has no exact scores. Use a trained best response.")
         return _tabulate(self)
@@ -92,7 +92,7 @@ class Tabulated:
     reward: np.ndarray
     next_state: np.ndarray  # -1 where the game ends
 
-    def over(self, horizon: int | None) -> "Tabulated":
+    def over(self, horizon: int | None) -> Tabulated:
         """The game that ends after `horizon` steps. State s at step t is row t * S + s."""
         states, count = replace(self.states, masks=self.states.legal), len(self.states)
         if horizon is None:

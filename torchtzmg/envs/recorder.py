@@ -45,7 +45,7 @@ class _Episode:
     probs: list[Any] = field(default_factory=list)
     terminated: bool = False
 
-    def see(self, obs: Any, info: Mapping[str, Any]) -> "_Episode":
+    def see(self, obs: Any, info: Mapping[str, Any]) -> _Episode:
         self.observations.append(deepcopy(obs))  # envs may reuse their buffers
         self.masks.append(masks_in(obs, info))
         return self

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, Generic, TypeVar
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
@@ -47,7 +47,7 @@ class Estimate:
             f"({self.interval_erased_at or 1:.3g} for the interval)"
         ]
 
-    def with_sensitivity(self: "Item", exposure: float) -> "Item":
+    def with_sensitivity(self, exposure: float) -> Self:
         nearest = max(self.low, -self.high, 0.0)
         if not exposure:
             return self
@@ -57,11 +57,11 @@ class Estimate:
             interval_erased_at=erasing_odds(nearest, exposure),
         )
 
-    def exposure_beside(self, other: "Estimate") -> float:
+    def exposure_beside(self, other: Estimate) -> float:
         """What both profiles do alike is confounded alike."""
         return float(np.abs(self.exposure - other.exposure).sum()) if len(self.exposure) == len(other.exposure) else 0.0
 
-    def __sub__(self, other: "Estimate") -> "Estimate":
+    def __sub__(self, other: Estimate) -> Estimate:
         """The difference on the same episodes, with a paired interval."""
         if not len(self.scores) or len(self.scores) != len(other.scores):
             raise InputError("A paired difference needs per-episode scores from the same episodes. Use compare.")
@@ -90,11 +90,8 @@ class Estimate:
         ).with_sensitivity(self.exposure_beside(other))
 
 
-Item = TypeVar("Item", bound=Estimate)
-
-
 @dataclass(frozen=True, eq=False, repr=False)
-class Results(Mapping[str, Item], Generic[Item]):
+class Results[Item: Estimate](Mapping[str, Item]):
     """One estimate per estimator. It prints as a table, and two on the same episodes subtract."""
 
     estimates: dict[str, Item]
@@ -115,14 +112,14 @@ class Results(Mapping[str, Item], Generic[Item]):
     def __len__(self) -> int:
         return len(self.estimates)
 
-    def __sub__(self, other: "Results[Item]") -> "Results[Estimate]":
+    def __sub__(self, other: Results[Item]) -> Results[Estimate]:
         return Results(
             {name: own - other[name] for name, own in self.items()},
             self.notes,
             tuple(dict.fromkeys(self.remarks + other.remarks)),
         )
 
-    def portable(self) -> "Results[Item]":
+    def portable(self) -> Results[Item]:
         """Without the functions that its estimates hold, so that it can be sent to another process."""
         plain = {}
         for name, own in self.items():

@@ -105,7 +105,7 @@ class Table:
             return per_view
         return (self.views.averaging @ per_view.reshape(len(per_view), -1)).reshape(-1, *per_view.shape[1:])
 
-    def by_states_alone(self, most_gamma: float = 1.0) -> "Table":
+    def by_states_alone(self, most_gamma: float = 1.0) -> Table:
         """For policies that have a row per state. A lower discount keeps play that could circle for ever finite."""
         return replace(self, views=None, gamma=min(self.gamma, most_gamma))
 

@@ -37,7 +37,7 @@ class Penalty:
     span: float  # 1 / (1 - gamma); where games end undiscounted, their mean length
 
     @classmethod
-    def of(cls, sample: Sample, config: BilevelSettings) -> "Penalty":
+    def of(cls, sample: Sample, config: BilevelSettings) -> Penalty:
         rule = float(sample.usable.sum()) ** 0.25
         # The zeros that follow an ending count too, or a constant reward for surviving would have no spread.
         spread = np.append(sample.logs.reward, np.zeros(sample.ended.sum())).std()
@@ -64,7 +64,7 @@ class Play(NamedTuple):
     policies: Pair | None = None
 
     @classmethod
-    def discrete(cls, policies: Pair, shape: Shape) -> "Play":
+    def discrete(cls, policies: Pair, shape: Shape) -> Play:
         return cls(joint(policies, shape).reshape(len(policies[0]), -1), policies)
 
 

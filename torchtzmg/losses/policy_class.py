@@ -156,7 +156,8 @@ class NetworkPolicies(PolicyClass):
 
         states = self._sample.states
         decides = states.mover == player if self._sample.masks_guessed else legal.sum(1) > 1
-        weights = weights * decides / max(weights @ decides, 1e-300)
+        weights = weights * decides
+        weights /= max(weights.sum(), 1e-300)
 
         def toward_mistakes() -> np.ndarray:
             """An adversary steers to the few states where the network makes a move that it should not."""

@@ -54,7 +54,7 @@ class Coordinates(nn.Module):
             self.register_buffer(name, torch.tensor(np.array(np.asarray(layout[name]), order="C")), persistent=False)
 
     @classmethod
-    def along(cls, axes: Sequence[Axis], rows: np.ndarray, limits: np.ndarray | None = None) -> "Coordinates":
+    def along(cls, axes: Sequence[Axis], rows: np.ndarray, limits: np.ndarray | None = None) -> Coordinates:
         """The axes and the rows are of values that were tamed within the limits."""
         edges = np.full((len(axes), max([1, *(axis.n_levels - 1 for axis in axes)])), np.inf)
         for own, axis in zip(edges, axes, strict=True):

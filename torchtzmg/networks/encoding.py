@@ -42,7 +42,7 @@ class Encoder(nn.Module):
         self.register_buffer("slack", _FLOAT32_STEP * self.level.abs() * (self.level % 1 != 0), persistent=False)
 
     @classmethod
-    def fit(cls, states: States) -> "Encoder":
+    def fit(cls, states: States) -> Encoder:
         """Of every column as it stands."""
         schema, limits = states.schema, Taming.limits_of(states.rows)
         rows = Taming(limits).of(states.rows)
@@ -59,12 +59,12 @@ class Encoder(nn.Module):
         return cls(_vector_layout(rows, ~categorical, named) | {"limits": limits})
 
     @classmethod
-    def through(cls, coordinates: Coordinates, rows: np.ndarray) -> "Encoder":
+    def through(cls, coordinates: Coordinates, rows: np.ndarray) -> Encoder:
         """Of the coordinates alone. `rows` set the scales."""
         columns = coordinates.with_contrasts(torch.tensor(coordinates.of(rows))).numpy()
         return cls(_vector_layout(columns, *coordinates.roles()) | {"coordinates": coordinates.layout})
 
-    def suited_to(self, factory: object, states: States) -> "Encoder":
+    def suited_to(self, factory: object, states: States) -> Encoder:
         """This one, unless a network of the user's own is to see images."""
         return Encoder.fit(states) if factory and len(states.schema.shape) > 1 else self
 

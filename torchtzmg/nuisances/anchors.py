@@ -36,7 +36,7 @@ class Anchors:
     unit: np.ndarray  # per axis: the step that counts as a distance of 1
 
     @classmethod
-    def chosen(cls, sample: Sample, coordinates: Coordinates, seed: int) -> "Anchors":
+    def chosen(cls, sample: Sample, coordinates: Coordinates, seed: int) -> Anchors:
         """A state for each point that several episodes visit, and for the others as far as the budget goes.
 
         Best responses go where the logs are sparse, so those points are drawn first.
@@ -71,10 +71,10 @@ class Anchors:
     def __len__(self) -> int:
         return len(self.states)
 
-    def __add__(self, more: States) -> "Anchors":
+    def __add__(self, more: States) -> Anchors:
         return replace(self, states=join_states(self.states, more))
 
-    def reaching(self, logged: States, asked: States) -> "Anchors":
+    def reaching(self, logged: States, asked: States) -> Anchors:
         """With the asked states too, where every logged point is an anchor and so a near one is no guide."""
         if not self.coordinates.discrete.all() or self.nearest(logged)[0].any():
             return self

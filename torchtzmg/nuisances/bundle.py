@@ -64,7 +64,7 @@ class Nuisances:
         views = self.dynamics and self.dynamics.pooled.views
         return visits @ views.averaging if views else visits
 
-    def follow(self, policies: Pair, final: bool = False, logged: tuple[int, ...] = ()) -> "Fitted":
+    def follow(self, policies: Pair, final: bool = False, logged: tuple[int, ...] = ()) -> Fitted:
         """Policies are `[S, A]`, or `[folds, S, A]` to give each fold its own. `logged` players' are clones."""
         first, second = (policy.reshape(-1, *policy.shape[-2:]) for policy in policies)
         return Fitted(self, (first, second), final, logged)
@@ -84,7 +84,7 @@ class Nuisances:
                 first[some], second[some] = profile.on(states[some])
         return first, second
 
-    def follow_profile(self, profile: Profile, final: bool) -> "Fitted":
+    def follow_profile(self, profile: Profile, final: bool) -> Fitted:
         if isinstance(profile, LoggedProfile):
             return self.follow(self.behaviour.by_fold, final, logged=(0, 1))
         return self.follow(profile.on(self.sample.states), final)
@@ -101,7 +101,7 @@ class Nuisances:
         distance = self.model.anchors.nearest(states)[0] if self.model else np.zeros(len(states))
         return logged | (inside & (distance <= (1 + _BEYOND) * distance[logged].max()))
 
-    def with_own_q(self) -> "Nuisances":
+    def with_own_q(self) -> Nuisances:
         shared = (self.sample, self.behaviour, self.encoder, *(self.dynamics.tables if self.dynamics else ()))
         return replace(self, q=deepcopy(self.q, {id(own): own for own in shared}))
 

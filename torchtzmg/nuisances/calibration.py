@@ -28,7 +28,7 @@ class Calibration:
     curve: np.ndarray  # its values at the knots
 
     @classmethod
-    def fit(cls, logits: Tensor, labels: np.ndarray) -> "Calibration":
+    def fit(cls, logits: Tensor, labels: np.ndarray) -> Calibration:
         """From out-of-fold logits, `[rows, classes]`. The slopes have a unit Gaussian prior around 1."""
         log_probs, classes = _likeliest(logits)
         happened = classes == labels[:, None]

@@ -34,7 +34,7 @@ class Counts:
     reward: np.ndarray
 
     @classmethod
-    def of(cls, sample: Sample, chosen: np.ndarray | bool = True) -> "Counts":
+    def of(cls, sample: Sample, chosen: np.ndarray | bool = True) -> Counts:
         used, size = sample.evidence * chosen, sample.n_cells
         on = (used > 0) & (sample.next_state >= 0)
         place = sample.cell[on].astype(np.int32), sample.next_state[on].astype(np.int32)  # half the room in every table
@@ -44,11 +44,11 @@ class Counts:
         )
 
     @classmethod
-    def by_fold(cls, sample: Sample, chosen: np.ndarray | bool = True) -> list["Counts"]:
+    def by_fold(cls, sample: Sample, chosen: np.ndarray | bool = True) -> list[Counts]:
         """What each fold may learn from."""
         return [cls.of(sample, chosen & (sample.fold != fold)) for fold in range(sample.n_folds)]
 
-    def __add__(self, other: "Counts") -> "Counts":
+    def __add__(self, other: Counts) -> Counts:
         return Counts(self.rows + other.rows, self.transitions + other.transitions, self.reward + other.reward)
 
     def table(self, sample: Sample, prior: Prior | None = None, weights: tuple[float, float] = (1e-20, 1e-20)) -> Table:
@@ -91,7 +91,7 @@ class Dynamics:
         transitions = sparse.diags_array(1.0 * ~self.untried.ravel()) @ self.pooled.transitions
         return replace(self.pooled, transitions=transitions, reward=np.where(self.untried, worth, self.pooled.reward))
 
-    def seen_through(self, views: Views) -> "Dynamics":
+    def seen_through(self, views: Views) -> Dynamics:
         return replace(self, tables=[replace(table, views=views) for table in self.tables])
 
     def held_out_errors(self, values: np.ndarray) -> Pair:

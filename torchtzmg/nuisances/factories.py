@@ -23,7 +23,7 @@ class Networks:
     policy_network: Factory | None = None
 
     @classmethod
-    def taken_from(cls, settings: dict[str, Any]) -> "Networks":
+    def taken_from(cls, settings: dict[str, Any]) -> Networks:
         """Remove the factories from a function's keywords."""
         return cls(**{field.name: settings.pop(field.name, None) for field in fields(cls)})
 

@@ -24,7 +24,7 @@ class Legality:
     split: int  # the number of player 1's actions
 
     @classmethod
-    def learned(cls, states: States, coordinates: Coordinates) -> "Legality | None":
+    def learned(cls, states: States, coordinates: Coordinates) -> Legality | None:
         """From the states' masks, if short rules account for them."""
         states, facts = states[:_MOST_STATES], Facts.about(coordinates)
         points, legal = coordinates.of(states.rows), np.hstack(states.legal)
@@ -62,7 +62,7 @@ class Abstentions:
     barring: np.ndarray  # [movers, facts, actions]
 
     @classmethod
-    def found(cls, sample: Sample, coordinates: Coordinates) -> "Abstentions | None":
+    def found(cls, sample: Sample, coordinates: Coordinates) -> Abstentions | None:
         states = sample.states
         if not states.in_turns or not all(states.legal[p][_mover(states) == p].all() for p in (0, 1)):
             return None

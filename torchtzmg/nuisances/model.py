@@ -51,7 +51,7 @@ class Model:
         config: FitConfig,
         factory: Factory | None,
         imagine: bool,
-    ) -> "Model":
+    ) -> Model:
         """With `imagine`, unlogged states that the networks expect to reach become anchors too."""
         listable = imagine and bool(encoder.coordinates.discrete.all())
         on_board = sample.states.in_turns and encoder.coordinates.is_board
@@ -129,7 +129,7 @@ def fit_dynamics(
     counts, unused = Counts.by_fold(coarse), 0.0
     for image in images[1:]:
         moved, far = placed(image)
-        counts = list(map(add, counts, Counts.by_fold(moved, _within(image, far, distance.max()))))
+        counts = list(map(add, counts, Counts.by_fold(moved, _within(image, far, distance.max())), strict=True))
     if later:
 
         def counted(index: int) -> Tally:
@@ -159,7 +159,7 @@ def _tally(shard: Sample, moved: Sample, distance: np.ndarray, reach: float) -> 
 
 
 def _added(first: Tally, second: Tally) -> Tally:
-    return list(map(add, first[0], second[0])), first[1] + second[1]
+    return list(map(add, first[0], second[0], strict=True)), first[1] + second[1]
 
 
 def _with_later_shards(

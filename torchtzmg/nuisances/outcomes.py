@@ -33,7 +33,7 @@ class Endings:
     remainder: np.ndarray  # per row: the reward less its class's
 
     @classmethod
-    def of(cls, sample: Sample) -> "Endings":
+    def of(cls, sample: Sample) -> Endings:
         reward, level = sample.logs.reward, np.zeros(len(sample.ended), dtype=np.int64)
         for rows in (sample.ended, ~sample.ended):
             edges = between(reward[rows])
@@ -55,7 +55,7 @@ class Changes:
     of_row: np.ndarray  # -1 where the game ended, or the change is too rare to list
 
     @classmethod
-    def of(cls, sample: Sample, points: np.ndarray, coordinates: Coordinates, seed: int) -> "Changes":
+    def of(cls, sample: Sample, points: np.ndarray, coordinates: Coordinates, seed: int) -> Changes:
         discrete = coordinates.discrete.cpu().numpy()
         on = np.flatnonzero(sample.next_state >= 0)
         after = points[sample.next_state[on]]

@@ -98,7 +98,7 @@ class NetworkRatio(Nuisance):
             self._sweep(self._weights(eta), min(1, 2 - 2 * sweep / sweeps), stop_early=final)
             history.append(self._weights(eta)[sample.fold, np.arange(len(sample.fold))] if sweep >= sweeps - 2 else 0)
         if final:
-            self.settled = np.abs(history[-1] - history[-2]).sum() < _SETTLED * np.sum(history[-1])
+            self.settled = bool(np.abs(history[-1] - history[-2]).sum() < _SETTLED * np.sum(history[-1]))
         self.of_states = self._state_weights(eta)[sample.fold, np.arange(len(sample.fold))]
         return np.asarray(history[-1])
 

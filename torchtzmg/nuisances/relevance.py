@@ -105,7 +105,7 @@ class Relevance:
     def _losses_showing(self, parts: frozenset[int]) -> np.ndarray:
         shown = torch.zeros(*self._held_out.shape, self._n_parts, device=self._held_out.device)
         shown[..., list(parts)] = 1
-        blocks = map(self._losses, self._held_out.split(_ROWS_AT_ONCE, 1), shown.split(_ROWS_AT_ONCE, 1))
+        blocks = map(self._losses, self._held_out.split(_ROWS_AT_ONCE, 1), shown.split(_ROWS_AT_ONCE, 1), strict=True)
         return torch.cat(list(blocks), dim=1).flatten(0, 1).cpu().numpy()
 
     def gain(self, parts: set[int], among: set[int], targets: list[int]) -> tuple[float, float]:

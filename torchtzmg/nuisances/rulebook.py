@@ -74,7 +74,7 @@ class Authority:
     unnamed: float
 
     @classmethod
-    def fit(cls, outputs: Tensor, verdicts: Tensor, labels: Tensor, ends: Tensor) -> "Authority":
+    def fit(cls, outputs: Tensor, verdicts: Tensor, labels: Tensor, ends: Tensor) -> Authority:
         """The most that held-out rows bear out, within a standard error: rules hold up better off the logged path."""
         strengths = sorted(product(_STRENGTHS, _STRENGTHS if ends.any() else [0.0]), key=sum)
         options, known = [cls(ends, *own) for own in strengths], labels >= 0

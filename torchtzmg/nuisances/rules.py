@@ -28,7 +28,7 @@ class Facts:
     tables: dict[int, np.ndarray]  # by axis: [levels, facts]
 
     @classmethod
-    def about(cls, coordinates: Coordinates) -> "Facts":
+    def about(cls, coordinates: Coordinates) -> Facts:
         tables = {}
         for axis in np.flatnonzero(coordinates.few_levels).tolist():
             levels = np.arange(int(coordinates.edges[axis].isfinite().sum()) + 1)
@@ -82,7 +82,7 @@ class DecisionList:
     groups: list[tuple[int, list[Rule]]]
 
     @classmethod
-    def fit(cls, facts: np.ndarray, labels: np.ndarray, classes: np.ndarray) -> "DecisionList":
+    def fit(cls, facts: np.ndarray, labels: np.ndarray, classes: np.ndarray) -> DecisionList:
         groups = []
         for label in sorted(classes.tolist(), key=lambda own: -np.sum(labels == own)) * _PASSES:
             if (labels == label).any() and (rules := find_rules(facts, labels == label)):

@@ -152,7 +152,7 @@ class TransitionModel:
 
     def _verdicts(self, points: np.ndarray, pair: np.ndarray, change_logits: Tensor) -> list[Tensor]:
         """Each fold's rules on that fold's moves, in the order of `_outputs`."""
-        moves = map(Moves, points, pair, change_logits.argmax(-1).cpu().numpy())
+        moves = map(Moves, points, pair, change_logits.argmax(-1).cpu().numpy(), strict=True)
         found = np.stack([book.verdicts(own) for book, own in zip(self._rulebooks, moves, strict=True)], axis=1)
         return list(torch.tensor(found[[0, 0, 1]], device=self._device))
 

@@ -112,7 +112,7 @@ class Profile(ABC):
         """Continuous actions, `[S, draws, controls]`, made from standard normal noise of that shape."""
         raise InputError("The logs have continuous actions, and this profile does not.")
 
-    def draw(self, rng: Any = None) -> "Profile":
+    def draw(self, rng: Any = None) -> Profile:
         """The profile to play one episode with: this one, unless it is a mixed iterate."""
         return self
 

@@ -20,7 +20,7 @@ class Board:
     def __init__(self, folder: Path) -> None:
         self._folder, self._files = folder, ExitStack()
 
-    def __enter__(self) -> "Board":
+    def __enter__(self) -> Board:
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -67,7 +67,7 @@ def game_gif(game: Soccer, profile: Profile, seed: int = 0) -> bytes:
 def _frame(game: Soccer, obs: np.ndarray) -> Image.Image:
     image = Image.new("RGB", (game.columns * _CELL, game.rows * _CELL), "#dcefd8")
     draw = ImageDraw.Draw(image)
-    for row, column in np.argwhere(np.ones((game.rows, game.columns))) * _CELL:
+    for row, column in (np.argwhere(np.ones((game.rows, game.columns))) * _CELL).tolist():
         draw.rectangle((column, row, column + _CELL, row + _CELL), outline="white")
     for x in (0, image.width):
         draw.line((x, game.goal_rows[0] * _CELL, x, (game.goal_rows[1] + 1) * _CELL), fill="green", width=12)
