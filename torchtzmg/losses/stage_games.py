@@ -8,7 +8,6 @@ from functools import cached_property
 
 import numpy as np
 from scipy.cluster.vq import vq
-from scipy.special import entr
 
 from torchtzmg.config import Estimator
 from torchtzmg.data.sample import Sample, sum_to_go
@@ -145,8 +144,6 @@ def _deference(fitted: Fitted) -> float:
 
     Where states do not recur, the KL term also smooths between anchors, so there it keeps its full weight.
     """
-    sample, clone = fitted.sample, fitted.nuisances.behaviour.clone
-    if not sample.states_recur:
+    if not fitted.sample.states_recur:
         return 1.0
-    own, most = (sum(entr(p).sum(1) @ sample.state_counts for p in pair) for pair in (clone, sample.states.uniform()))
-    return min(1.0, _LEAST_DEFERENCE + _DEFERENCE_SLOPE * (1 - own / max(most, 1e-300)))
+    return min(1.0, _LEAST_DEFERENCE + _DEFERENCE_SLOPE * fitted.nuisances.behaviour.narrowness)

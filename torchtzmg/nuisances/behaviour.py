@@ -4,6 +4,7 @@ from functools import cached_property
 
 import numpy as np
 import torch
+from scipy.special import entr
 from torch import Tensor
 
 from torchtzmg.config import FitConfig
@@ -35,7 +36,7 @@ class Behaviour:
         sample: Sample,
         config: FitConfig,
         factory: Factory | None = None,
-        earlier: "Behaviour | None" = None,
+        earlier: Behaviour | None = None,
         encoder: Encoder | None = None,
     ) -> None:
         """`earlier` is the behaviour of another shard, whose judgement of the probabilities and network are kept."""
@@ -99,6 +100,13 @@ class Behaviour:
         """Each player's policy at every state."""
         first, second = (self._clone(player) for player in (0, 1))
         return first, second
+
+    @cached_property
+    def narrowness(self) -> float:
+        """The share of uniform play's entropy that the logged players lack."""
+        states, rows = self._sample.states, self._sample.state_counts
+        own, most = (sum(entr(p).sum(1) @ rows for p in pair) for pair in (self.clone, states.uniform()))
+        return float(1 - own / max(most, 1e-300))
 
     def is_known(self, player: int) -> bool:
         """Whether the clone holds the player's logged probabilities, and so has no error."""
