@@ -116,6 +116,16 @@ def test_the_callers_torch_settings_change_nothing(setting):
         np.testing.assert_allclose(tz.load_profile("run").probs([0, 1]), usual)
 
 
+def test_a_network_may_change_its_input_in_place():
+    def played(in_place):
+        def network(shape, outputs):
+            return nn.Sequential(nn.LeakyReLU(0.5, in_place), nn.Linear(shape[0], outputs))
+
+        return train(tz.collect("dribble", 30), rounds=2, policy_network=network).profile.probs([[0.5, 0.2, 0.7]])[0]
+
+    np.testing.assert_allclose(played(True), played(False), atol=1e-5)
+
+
 def test_a_memory_format_changes_nothing():
     rng = np.random.default_rng(0)
     images, action = rng.normal(size=(200, 3, 3, 3)), rng.integers(2, size=200)

@@ -100,8 +100,11 @@ class States:
     @cached_property
     def rows(self) -> np.ndarray:
         """The observation, then the mover and the step if there are such."""
-        more = [own for own in (self.mover, self.step) if own is not None]
-        return np.column_stack([self.obs, *more]) if more else self.obs
+        if not (more := [own for own in (self.mover, self.step) if own is not None]):
+            return self.obs
+        rows = np.column_stack([self.obs, *more])
+        vars(self)["obs"] = rows[:, : -len(more)]  # the same numbers, held once
+        return rows
 
     def without_mover(self) -> States:
         return self if self.mover is None else replace(self, mover=None)

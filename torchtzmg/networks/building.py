@@ -89,7 +89,8 @@ class Members(Ensemble):
         self.members = nn.ModuleList(modules)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return torch.stack([member(batch) for member, batch in zip(self.members, inputs, strict=True)])
+        # A module may change its input in place, and ours is shared.
+        return torch.stack([member(batch.clone()) for member, batch in zip(self.members, inputs, strict=True)])
 
 
 def build_network(

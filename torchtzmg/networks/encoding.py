@@ -1,6 +1,7 @@
 """From raw observations to what networks are fed."""
 
 from typing import Any
+from weakref import WeakValueDictionary, ref
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ _MOST_LEVELS = 32  # a number column with at most this many values is also given
 _MOST_EXTRA_INPUTS = 512
 _UNLIKE_RANGES = 10  # slices of an array whose ranges differ by this factor hold different quantities
 _FLOAT32_STEP = 2e-7  # relative: a level is recognised in either float width
+_in_use = WeakValueDictionary[object, Tensor]()
 
 
 class Encoder(nn.Module):
@@ -95,7 +97,11 @@ class Encoder(nn.Module):
         )
 
     def encode(self, states: States) -> Tensor:
-        return in_blocks(self, states.rows, self.mean.device)
+        """Networks that are fed the same states share one tensor, which they must not change."""
+        key = ref(self), ref(states), self.mean.device
+        if (inputs := _in_use.get(key)) is None:
+            inputs = _in_use[key] = in_blocks(self, states.rows, self.mean.device)
+        return inputs
 
 
 def _array_scales(arrays: np.ndarray) -> list[np.ndarray]:
