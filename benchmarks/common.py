@@ -48,10 +48,14 @@ def train(logs: tz.Logs, gamma: float, **settings: Any) -> Any:
         return tz.train(logs, gamma, folder, progress=False, **settings)
 
 
-def measured(folder: Any, *arguments: object, checkout: Path | None = None) -> tuple[float, float]:
-    """A command's seconds, and its peak memory in GB. It may be that of another checkout."""
-    began, command = time.perf_counter(), [sys.executable, "-m", "torchtzmg", *map(str, arguments)]
+def measured(folder: Any, *arguments: object, checkout: Path | None = None, processes: int = 0) -> tuple[float, float]:
+    """A command's seconds and peak GB. It may be another checkout's, or run in some `processes` of one thread each."""
+    launcher = f"-m torch.distributed.run --nproc-per-node {processes} --master-addr 127.0.0.1".split() * (
+        processes > 1
+    )
+    began, command = time.perf_counter(), [sys.executable, *launcher, "-m", "torchtzmg", *map(str, arguments)]
     environment = os.environ | ({"PYTHONPATH": str(checkout.resolve())} if checkout else {})
+    environment |= {"OMP_NUM_THREADS": "1", "POLARS_MAX_THREADS": "1"} if processes else {}
     peak = subprocess.run(
         [sys.executable, "-c", _PEAK, *command], cwd=folder, env=environment, check=True, capture_output=True
     )

@@ -27,7 +27,7 @@ COMMANDS = {
 
 @dataclass(frozen=True)
 class Scale:
-    parts: tuple[str, ...] = ("shapes", "growth")
+    parts: tuple[str, ...] = ("shapes", "growth", "processes")
     """The part "devices" needs a GPU."""
     shapes: tuple[str, ...] = tuple(SHAPES)
     commands: tuple[str, ...] = ("train",)
@@ -53,6 +53,12 @@ class Scale:
                         self.outcome(folder, shape, "train", own, None, "--device", own) for own in ("cpu", "cuda")
                     )
                     row(shape, *chain(*found))
+        if "processes" in self.parts:
+            header("Command, on five million rows", "One process", "Two", "Times as fast")
+            with self.written("streamed", 0.5) as folder:
+                for name in ("train", "evaluate"):
+                    one, two = (measured(folder, *self.words(name, "streamed", f"run{n}"), processes=n) for n in (1, 2))
+                    row(name, cost(*one), cost(*two), f"{one[0] / two[0]:.2f}")
         for shape in self.growing if "growth" in self.parts else ():
             header(f"Command, on {shape}", "Cost", "Ten times the rows", "Time ratio")
             with self.written(shape, 1) as few, self.written(shape, 10) as many:
