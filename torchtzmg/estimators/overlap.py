@@ -52,18 +52,19 @@ def guessing_error(fitted: Fitted) -> float | None:
 
 
 def coverage(fitted: Fitted) -> Coverage:
-    sample, dynamics, q = fitted.nuisances.counted, fitted.nuisances.dynamics, fitted.q
-    played = joint(fitted.policies, sample.shape)
-    if dynamics:
-        played, q = (np.stack([dynamics.pooled.by_state(fold) for fold in own]) for own in (played, q))
-    flow = (fitted.visits[..., None, None] * played).mean(0)
+    sample, dynamics = fitted.nuisances.counted, fitted.nuisances.dynamics
+
+    def by_state(folds: np.ndarray) -> np.ndarray:
+        return np.stack([dynamics.tables[0].by_state(own) for own in folds]) if dynamics else folds
+
+    flow = (fitted.visits[..., None, None] * by_state(joint(fitted.policies, sample.shape))).mean(0)
     total = max(flow.sum(), 1e-300)
     avoided = flow[sample.blind_spots].sum() / total
     if not sample.states_recur:
         return Coverage(max(avoided, fitted.nuisances.behaviour.unsupported(fitted.policies)), 0.0, 0.0)
     untried, error = flow * (sample.cell_counts == 0), guessing_error(fitted)
     own = (np.ptp(sample.value_range) ** 2 / 4 if error is None else error) * (untried**2).sum()
-    shared = (untried * q).sum((1, 2, 3)).var() * sample.n_folds
+    shared = (untried * by_state(fitted.q)).sum((1, 2, 3)).var() * sample.n_folds
     return Coverage(avoided, untried.sum() / total, own + shared)
 
 

@@ -8,6 +8,7 @@ from torchtzmg.config import Estimator, EvaluateConfig
 from torchtzmg.data.sample import Sample
 from torchtzmg.estimators.intervals import half_width, heavy_tailed, lean, standard_error
 from torchtzmg.estimators.overlap import (
+    Coverage,
     coverage,
     coverage_problems,
     cut_off_problems,
@@ -26,11 +27,16 @@ _SHRINK = 2.0  # rows; only where states recur can a cell's residuals show wheth
 
 def estimate_values(fitted: Fitted, estimators: Iterable[Estimator], config: EvaluateConfig) -> dict[str, Estimate]:
     refuse_no_overlap(fitted)
-    return {name: estimate_value(fitted, name, config) for name in estimators}
+    found = coverage(fitted)
+    return {name: estimate_value(fitted, name, config, found=found) for name in estimators}
 
 
 def estimate_value(
-    fitted: Fitted, estimator: Estimator, config: EvaluateConfig, shrink: float | None = None
+    fitted: Fitted,
+    estimator: Estimator,
+    config: EvaluateConfig,
+    shrink: float | None = None,
+    found: Coverage | None = None,
 ) -> Estimate:
     """IS, DR and DRL get Student intervals. DM and MIS get DRL's, stretched to reach their own estimate.
 
@@ -45,7 +51,7 @@ def estimate_value(
 
     own = scored(estimator)
     judged_by = "drl" if estimator in ("dm", "mis") or (estimator == "dr" and cut_off) else estimator
-    judge, found = own if judged_by == estimator else scored("drl"), coverage(fitted)
+    judge, found = own if judged_by == estimator else scored("drl"), found or coverage(fitted)
     shrink = _SHRINK * fitted.nuisances.counted.states_recur if shrink is None else shrink
     estimate = shrunk_estimate(fitted, own, shrink) if estimator == "drl" else float(own.scores.mean())
     size, problems = weight_problems(fitted, judge, judged_by in CUMULATIVE)

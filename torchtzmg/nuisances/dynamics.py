@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
+from torchtzmg import threads
 from torchtzmg.data.dependence import thinned
 from torchtzmg.data.sample import Sample
 from torchtzmg.data.schema import Pair
@@ -127,7 +128,7 @@ def blend(sample: Sample, counts: list[Counts], priors: list[Prior] | None) -> D
         errors[..., held_out] = _held_out_errors(sample, judged[held_out], *own, probes, candidates)
     chosen = _most_trusting(move_errors, recur)
     weights = float(candidates[chosen]), float(candidates[_most_trusting(reward_errors, recur)])
-    tables = [fold.table(sample, prior, weights) for fold, prior in zip(counts, priors, strict=True)]
+    tables = threads.each(lambda own: own[0].table(sample, own[1], weights), zip(counts, priors, strict=True))
     untried = ~np.any([fold.rows > 0 for fold in counts], axis=0).reshape(sample.shape)
     return Dynamics(sample, tables, float(move_errors[chosen].mean()), round(weights[0], 3), untried)
 
@@ -161,6 +162,9 @@ def _held_out_errors(
     """Squared errors of the next state's probes and of the reward, `[2, weights, rows]`."""
     cell = sample.cell[rows]
     actual = np.column_stack([np.pad(probes, ((0, 1), (0, 0)))[sample.next_state[rows]], sample.logs.reward[rows]])
-    counted, guessed = (np.column_stack([own.transitions @ probes, own.reward])[cell] for own in (counts, prior))
+    cells, which = np.unique(cell, return_inverse=True)
+    counted, guessed = (
+        np.column_stack([own.transitions[cells] @ probes, own.reward[cells]])[which] for own in (counts, prior)
+    )
     errors = (((counted + weight * guessed) / (counts.rows[cell, None] + weight) - actual) ** 2 for weight in weights)
     return np.array([(own[:, :-1].mean(1), own[:, -1]) for own in errors]).transpose(1, 0, 2) * sample.evidence[rows]
