@@ -83,6 +83,15 @@ def test_learning_across_shards(nuisances, monkeypatch):
     ].estimate == pytest.approx(uniform.value, abs=0.03)
 
 
+def test_more_pieces_do_not_average_out_the_error_of_their_one_model(monkeypatch):
+    monkeypatch.setattr("torchtzmg.nuisances.streaming.BLOCK_SHARDS", 1)
+    shards = tz.stream_logs(write_folder(tz.collect("dribble", 900).to_frame()), 450)
+    whole, first = (
+        tz.evaluate(logs, "uniform", "drl", gamma=0.95, effort=0.1, folds=2)["drl"] for logs in (shards, shards[0])
+    )
+    assert len(shards) > 8 and 0.6 * first.standard_error < whole.standard_error < first.standard_error
+
+
 def test_two_processes_give_what_one_gives():
     write_folder(blurred(700))
     common = "parts --gamma 0.6 --shard-rows 1200 --effort 0.1 --nuisances network"

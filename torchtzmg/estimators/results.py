@@ -149,8 +149,8 @@ class Results[Item: Estimate](Mapping[str, Item]):
         return "\n".join([self.table(), *self.remarks, *self.warnings()])
 
 
-def pooled(parts: Sequence[Estimate]) -> Estimate:
-    """One estimate from those of separate shards."""
+def pooled(parts: Sequence[Estimate], shared: float = 0.0) -> Estimate:
+    """One estimate from those of separate shards. They have an error in common: `shared` times the first one's."""
     if len(parts) == 1:
         return parts[0]
     sizes, counts = np.array([(part.episodes, len(part.scores)) for part in parts]).T
@@ -163,15 +163,16 @@ def pooled(parts: Sequence[Estimate]) -> Estimate:
 
     estimate = mean(part.estimate for part in parts)
     # Each shard's own stretch toward its estimate is noise, so only the pooled estimate is reached for.
-    unsampled = mean(part.guessed_variance for part in parts)
+    unsampled = mean(part.guessed_variance for part in parts) / len(parts)
+    unsampled += (shared * (parts[0].standard_error or 0)) ** 2 * (1 - 1 / len(parts))
     floor = mean(part.least_margin for part in parts) / len(parts)
-    margin = max(floor, half_width(scores, unsampled / len(parts)))
+    margin = max(floor, half_width(scores, unsampled))
     flawed = [part for part in parts if not part.reliable]
     return Estimate(
         estimate,
         min(estimate, float(scores.mean()) - margin),
         max(estimate, float(scores.mean()) + margin),
-        float(np.sqrt(standard_error(scores) ** 2 + unsampled / len(parts))),
+        float(np.sqrt(standard_error(scores) ** 2 + unsampled)),
         sum(part.effective_sample_size for part in parts),
         mean(part.clipped_share for part in parts),
         not flawed,

@@ -17,6 +17,9 @@ from torchtzmg.nuisances.streaming import carried_over, pieces
 from torchtzmg.policies.profiles import Profile
 from torchtzmg.progress import announce
 
+# Of the first piece's standard error. DRL is biased by the product of Q's and the ratio's errors, and both come from
+# that piece's networks, so more pieces do not shrink it. Where states recur, their counts do.
+_SHARED_ERROR = 0.6
 Estimates = list[dict[str, Estimate]]  # by profile, then by estimator
 
 
@@ -52,4 +55,5 @@ def streamed_values(
                 nuisances.load_state_dict(state)
                 found[index].append(estimates(nuisances, profile, nuisances.q.instant and nuisances.ratio.instant))
     by_profile = zip(*workers.gathered(found), strict=True)
-    return [{name: pooled([part[name] for part in own]) for name in estimators} for own in by_profile], first
+    shared = {name: _SHARED_ERROR * (name != "is" and not first.counted.states_recur) for name in estimators}
+    return [{name: pooled([part[name] for part in own], shared[name]) for name in shared} for own in by_profile], first
