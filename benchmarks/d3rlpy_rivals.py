@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-import torch
+import onnxruntime
 import tyro
 from common import CACHE, Trials
 from peer import run_peer, transitions
@@ -26,10 +26,10 @@ def main(trials: Trials) -> None:
                 logs, logs.actions[:, 0] if logs.controls is None else logs.controls.astype(np.float32)
             )
             for algorithm in DISCRETE if logs.controls is None else CONTINUOUS:
-                with tempfile.NamedTemporaryFile(suffix=".pt") as file:
+                with tempfile.NamedTemporaryFile(suffix=".onnx") as file:
                     run_peer("d3rlpy_tasks", arrays, "learn", algorithm, seed, GAMMA, file.name)
-                    rival = torch.jit.load(file.name)
-                earned = mean_return(name, lambda obs, _, f=rival: f(torch.tensor(obs).float()).detach().numpy(), seed)
+                    rival = onnxruntime.InferenceSession(file.name)
+                earned = mean_return(name, lambda obs, _, f=rival: f.run(None, {"obs": np.float32(obs)})[0], seed)
                 found.setdefault(f"{name} {level}", {}).setdefault(algorithm, {})[str(seed)] = earned
                 print(name, level, algorithm, seed, round(earned, 2), flush=True)
     (CACHE / "d3rlpy.json").write_text(json.dumps(found) + "\n")

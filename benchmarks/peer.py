@@ -1,11 +1,10 @@
-"""Running d3rlpy and SCOPE-RL in an environment of their own: d3rlpy pins an older Gymnasium."""
+"""Running d3rlpy and SCOPE-RL in an environment of their own: d3rlpy needs TorchScript and an older Gymnasium."""
 
 import json
 import os
 import subprocess
 import tempfile
 import venv
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +21,7 @@ def peer_python() -> Path:
     if not (ENVIRONMENT / "installed").exists():
         venv.create(ENVIRONMENT, with_pip=True)
         install = [python, "-m", "pip", "install", "--quiet"]
-        subprocess.run([*install, f"torch=={version('torch')}", "d3rlpy==2.8.1", "pandas", "seaborn"], check=True)
+        subprocess.run([*install, "torch==2.13.0", "onnx", "d3rlpy==2.8.1", "pandas", "seaborn"], check=True)
         subprocess.run([*install, "--no-deps", "scope-rl==0.2.1", "pytorch-revgrad==0.2.0"], check=True)
         (ENVIRONMENT / "installed").touch()
     return python

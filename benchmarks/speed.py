@@ -86,7 +86,11 @@ def matrix_games() -> None:
 
     def highs() -> None:
         for block in np.split(games, 50):
-            linprog(-np.ones(1000), A_ub=sparse.block_diag(block, format="csr"), b_ub=np.ones(1000))
+            linprog(
+                -np.ones(1000),
+                A_ub=sparse.block_diag([sparse.coo_array(block[0]), *block[1:]], format="csr"),
+                b_ub=np.ones(1000),
+            )
 
     report(
         "10,000 5x5 matrix games",

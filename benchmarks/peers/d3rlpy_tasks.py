@@ -38,7 +38,10 @@ def learn(algorithm: str, seed: str, gamma: str, policy_path: str) -> dict[str, 
     d3rlpy.seed(int(seed))
     learner = getattr(algos, f"{algorithm}Config")(**settings_for(algorithm, gamma)).create()
     seconds = seconds_to_fit(learner, 5000)
-    learner.save_policy(policy_path)
+    learner.save_policy("policy.pt")
+    # The caller's torch no longer loads TorchScript.
+    traced, row = torch.jit.load("policy.pt"), torch.tensor(DATASET.episodes[0].observations[:1])
+    torch.onnx.export(traced, row, policy_path, input_names=["obs"], dynamic_axes={"obs": [0]}, dynamo=False)
     return {"seconds": seconds}
 
 

@@ -85,7 +85,7 @@ def test_learning_across_shards(nuisances, monkeypatch):
 
 def test_more_pieces_do_not_average_out_the_error_of_their_one_model(monkeypatch):
     monkeypatch.setattr("torchtzmg.nuisances.streaming.BLOCK_SHARDS", 1)
-    shards = tz.stream_logs(write_folder(tz.collect("dribble", 900).to_frame()), 450)
+    shards = tz.stream_logs(write_folder(tz.collect("dribble", 900).to_frame()), 300)
     whole, first = (
         tz.evaluate(logs, "uniform", "drl", gamma=0.95, effort=0.1, folds=2)["drl"] for logs in (shards, shards[0])
     )
