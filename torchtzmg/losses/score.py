@@ -91,9 +91,12 @@ def shrunk_estimate(fitted: Fitted, scored: Scored, most_rows: float) -> float:
         return float(scored.scores.mean())
     prior_rows = min(most_rows, shrinkage(sample.cell[sample.usable], fitted.residuals[sample.usable]))
     dropped = prior_rows / (sample.cell_counts.ravel()[sample.cell].clip(1) + prior_rows)
-    return float(
-        scored.scores.mean() - (dropped * sample.weight * scored.weights) @ fitted.residuals / sample.logs.n_episodes
-    )
+    terms = dropped * sample.weight * scored.weights * fitted.residuals / sample.logs.n_episodes
+    total = terms.sum()
+    if total and not sample.states_recur:
+        # Anchors blur many cells the same way, too slightly to show in any one. James-Stein keeps what their sum shows.
+        total *= min(1.0, terms @ terms / total**2)
+    return float(scored.scores.mean() - total)
 
 
 def score(fitted: Fitted, estimator: Estimator, self_normalise: bool = False, clip: float = 1e9) -> Scored:
