@@ -20,6 +20,7 @@ from torchtzmg.nuisances.dynamics import Dynamics
 _DRAWS_PER_FOLD, _LEAST_ROWS = 2, 10
 _ERRORS = 1.0  # standard errors by which the mean gain must clear 0
 _NARROW = 0.4  # the share of its entropy that play lacks when a model of it needs a whole standard error more
+_LEAST_FLATTERY = 0.5  # the share of the jackknife's allowance that counts where play is near random
 _BEARABLE = 0.2  # of a usual return: what the new policy may lose at worst
 _TOLERANCE, _MOST_GAMMA = 1e-3, 0.995  # drawn errors could pay for circling for ever
 _CHANCY = 0.25  # where chance explains this share of the errors, the rest cannot be told from it
@@ -88,9 +89,11 @@ def _shows_gain(
         unseen = standard_error(
             score(nuisances.follow(opponent.duel(duel, player) if opponent else duel), "drl").scores
         )
-        # Near-random players try every move everywhere, and leave the folds few blind spots to share.
-        unseen *= min(1.0, nuisances.behaviour.narrowness / _NARROW)
-        return _clear(gains - max(flattery, 0) - unseen, gains_by_fold, bearable)
+        # Near-random players try every move everywhere. That leaves the folds few blind spots to share, and much of
+        # their spread then comes from their starting weights, which the pooled model averages out.
+        narrow = min(1.0, nuisances.behaviour.narrowness / _NARROW)
+        allowance = max(narrow, _LEAST_FLATTERY) * max(flattery, 0) + narrow * unseen
+        return _clear(gains - allowance, gains_by_fold, bearable)
     if _guesses_well(dynamics):
         return _clear(gains, gains_by_fold, bearable)
     before, after = conceded(dynamics.with_untried_at(sample.value_range[player])) @ start
