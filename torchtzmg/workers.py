@@ -32,7 +32,8 @@ def alone() -> Iterator[None]:
 
 
 def my_share(items: int) -> range:
-    return range(rank(), items, count())
+    """A stretch of them, so that a process keeps to the same shards however those are joined into pieces."""
+    return range(-(-items * rank() // count()), -(-items * (rank() + 1) // count()))
 
 
 def gathered(own: dict[int, Any]) -> list[Any]:

@@ -92,6 +92,42 @@ def test_more_pieces_do_not_average_out_the_error_of_their_one_model(monkeypatch
     assert len(shards) > 8 and 0.6 * first.standard_error < whole.standard_error < first.standard_error
 
 
+def test_later_pieces_are_scored_by_the_first_ones_solved_model(monkeypatch):
+    monkeypatch.setattr("torchtzmg.nuisances.streaming.BLOCK_SHARDS", 1)
+    shards = tz.stream_logs(write_folder(blurred(600).with_columns(pl.col("obs_state") ** 2)), 3000)
+    profiles = {"uniform": "uniform", "leaning": lambda obs: ([0.8, 0.2], [0.2, 0.2, 0.6])}
+    monkeypatch.setattr("torchtzmg.estimators.streamed.carried_over", None)
+    found = tz.compare(shards, profiles, gamma=0.6, effort=0.1, folds=2, nuisances="model").values
+    assert len(shards) > 3
+    for name, profile in profiles.items():
+        own = found[name]["drl"]
+        assert (
+            len(own.scores) == 600 and own.low < tz.score(SMALL, profile, gamma=0.6).value < own.high < own.low + 0.08
+        )
+
+
+def test_each_process_reads_its_share_and_a_killed_one_loses_nothing():
+    write_folder(blurred(500))
+    settings = {"rounds": 3, "effort": 0.1, "nuisances": "network", "shards_per_round": 2}
+    Path("job.py").write_text(
+        "import os, pathlib, torchtzmg as tz\n"
+        "from torchtzmg.trainers.sharded import ShardedTrainer\n"
+        "shards, step = tz.stream_logs('parts', 2000), ShardedTrainer.take_part\n"
+        "readers = shards.each(lambda logs: os.environ['RANK'])\n"
+        "pathlib.Path('readers' + os.environ['RANK']).write_text(''.join(readers))\n"
+        "if os.environ['RANK'] == '1':\n"
+        "    ShardedTrainer.take_part = lambda own, state: os._exit(9) if state['round'] == 2 else step(own, state)\n"
+        f"tz.train(shards, 0.6, 'run', **{settings})\n"
+    )
+    with pytest.raises(subprocess.CalledProcessError):
+        launched(2, "job.py")
+    assert Path("readers0").read_text() == Path("readers1").read_text() == "00011"
+    shards, rounds = tz.stream_logs("parts", 2000), []
+    resumed = train(shards, 0.6, "run", resume=True, callbacks=[lambda now: rounds.append(now.number)], **settings)
+    assert 1 not in rounds
+    assert resumed.profile.probs([[2.5]])[1] == pytest.approx(train(shards, 0.6, **settings).profile.probs([[2.5]])[1])
+
+
 def test_two_processes_give_what_one_gives():
     write_folder(blurred(700))
     common = "parts --gamma 0.6 --shard-rows 1200 --effort 0.1 --nuisances network"

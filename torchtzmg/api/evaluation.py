@@ -12,7 +12,7 @@ from torchtzmg.api.profiles import as_components, as_profile, discounting, spelt
 from torchtzmg.config import ESTIMATORS, Estimator, EvaluateConfig, ExploitConfig, make_config
 from torchtzmg.data.logs import Logs, join_logs
 from torchtzmg.data.preparing import sample_of
-from torchtzmg.data.provenance import all_fingerprints, id_keys, seen_in_training
+from torchtzmg.data.provenance import id_keys, seen_in_training
 from torchtzmg.data.shards import Shards, as_shards
 from torchtzmg.errors import InputError
 from torchtzmg.estimators.audit import Audit
@@ -130,9 +130,10 @@ def exploitability(
             )
         search = ExploitabilityEstimator(nuisances, loaded, config, networks.policy_network, parts)
         found = {name: search.estimate(name) for name in names}
+        trained_on = shards.fingerprints() if folders else {}
         for folder, response in zip(folders, found[names[-1]].responses() if folders else (), strict=True):
             with folder.opened({"config": vars(config)}, resume=False):
-                folder.save_profile(store_profile(response), all_fingerprints(shards))
+                folder.save_profile(store_profile(response), trained_on)
         results = Results(found, (*notes, *nuisances.notes), (*nuisances.remarks(), *_on_origin(loaded)))
         if not audited or nuisances.dynamics is None:
             return results
@@ -164,7 +165,7 @@ def prepare[Config: EvaluateConfig](
     profiles = [as_profile(each, shards.schema) for each in given]
     trained = [episodes for profile in profiles for episodes in profile.training_sets()]
     if trained:
-        own = all_fingerprints(shards)
+        own = shards.fingerprints()
         seen = np.any([seen_in_training(own, episodes) for episodes in trained], axis=0)
         if seen.any() and config.in_sample:
             notes.append(f"{seen.sum():,} of these episodes trained the profile, so the results flatter it.")

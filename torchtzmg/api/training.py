@@ -11,9 +11,9 @@ from torchtzmg.api.evaluation import evaluate, exploitability, one_step_discount
 from torchtzmg.api.profiles import as_components, as_profile, discounting
 from torchtzmg.config import FitConfig, TrainConfig, make_config, shared_settings
 from torchtzmg.data.logs import Logs
-from torchtzmg.data.provenance import all_fingerprints, digest, joined_fingerprints
+from torchtzmg.data.provenance import digest, joined_fingerprints
 from torchtzmg.data.shards import Shards, as_shards
-from torchtzmg.data.summary import inspect_logs
+from torchtzmg.data.summary import summary_of
 from torchtzmg.envs.game import Game
 from torchtzmg.envs.registry import make_game
 from torchtzmg.envs.scoring import exact_score
@@ -96,6 +96,8 @@ def train(
         shards = shards.mapped(partial(Logs.with_actions, more=profile.schema.actions))
     kept, held_out = shards.split(config.holdout, config.seed) if config.holdout else (shards, None)
     parts = as_components(components, kept, config, rules)
+    with networks.torch_settings(config):
+        digests, trained_on, summary = shards.each(digest), kept.fingerprints(), summary_of(kept)
     if workers.rank():
         with networks.torch_settings(config):
             trainer = None if workers.from_first() else build_trainer(kept, config, networks, parts, detection, given)
@@ -110,7 +112,7 @@ def train(
         "code": code
         | {"components": [len(own) for own in parts]}
         | {role: _name_of(own) for role, own in (("against", against), ("start_from", start_from))},
-        "logs": [digest(shard) for shard in shards],
+        "logs": digests,
         "game": game if isinstance(game, str) else None,
     }
     if workers.from_first(resume and folder.finished_in_older_format):
@@ -122,13 +124,8 @@ def train(
         history = run_rounds(trainer, folder, board, [*watchers, *callbacks], progress)
         announce("checking the result against the logged play")
         profile = trainer.finished_profile()
-        profile.trained_on = joined_fingerprints(
-            [
-                all_fingerprints(kept),
-                *profile.training_sets(),
-                *(given.start_from.training_sets() if given.start_from else ()),
-            ]
-        )
+        earlier = given.start_from.training_sets() if given.start_from else ()
+        profile.trained_on = joined_fingerprints([trained_on, *profile.training_sets(), *earlier])
         profile.answers = {}
         folder.save_profile(store_profile(profile, trainer.sample.states), profile.trained_on)
         with seeded(config.seed, 104):
@@ -138,7 +135,7 @@ def train(
         if held_out is not None:
             with workers.alone():
                 _add_held_out(run, held_out.blocks()[0], config, networks)
-        _write_results(run, folder, board, kept, rules)
+        _write_results(run, folder, board, summary, rules)
     return _shared(run)
 
 
@@ -211,10 +208,10 @@ def _add_held_out(run: Run, held_out: Logs, config: TrainConfig, networks: Netwo
         run.warnings.extend(f"Held-out {quantity}, {warning}" for warning in results.warnings())
 
 
-def _write_results(run: Run, folder: RunFolder, board: Board, shards: Shards, game: Game | None) -> None:
+def _write_results(run: Run, folder: RunFolder, board: Board, summary: dict[str, Any], game: Game | None) -> None:
     held_out = {quantity: results.to_json() for quantity, results in run.held_out.items()}
     results = {"history": run.history, "final": run.final, "held_out": held_out, "warnings": run.warnings}
-    folder.write_json("results.json", results | {"learned": run.learned, "logs": inspect_logs(shards)})
+    folder.write_json("results.json", results | {"learned": run.learned, "logs": summary})
     board.scalars({tag: value for tag, value in run.final.items() if tag not in run.history[-1]}, len(run.history))
     if run.learned.get("maps") or run.learned.get("against"):
         from torchtzmg.tracking.maps import learned_pictures

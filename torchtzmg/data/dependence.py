@@ -77,7 +77,7 @@ def nearest(points: np.ndarray, among: np.ndarray, count: int = 1) -> np.ndarray
     """`[points, count]`: the nearest rows of `among`."""
     from scipy.spatial import KDTree
 
-    return KDTree(among).query(points, list(range(1, count + 1)), eps=_SLACK)[1]
+    return KDTree(among, balanced_tree=False).query(points, list(range(1, count + 1)), eps=_SLACK)[1]
 
 
 def comparable(obs: np.ndarray) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Recognising the episodes that trained a profile, wherever they turn up again."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from hashlib import blake2b
 
 import numpy as np
@@ -54,10 +54,6 @@ def fingerprints(logs: Logs) -> dict[str, np.ndarray]:
     """For each episode. Its moves and rough return outlast rounding, and new or renamed columns."""
     rough = {"moves": move_keys(logs), "returns": logs.returns().astype(np.float32)}
     return {"ids": id_keys(logs.ids), "content": content_keys(logs)} | rough
-
-
-def all_fingerprints(shards: Iterable[Logs]) -> dict[str, np.ndarray]:
-    return joined_fingerprints([fingerprints(logs) for logs in shards])
 
 
 def joined_fingerprints(parts: Sequence[Fingerprints]) -> dict[str, np.ndarray]:

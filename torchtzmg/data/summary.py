@@ -1,11 +1,11 @@
 """Whether logs can answer the question."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from torchtzmg import workers
 from torchtzmg.data.blocks import originals
 from torchtzmg.data.checks import contradictions, players_correlated
 from torchtzmg.data.logs import Logs
@@ -16,7 +16,11 @@ from torchtzmg.data.states import States, mix_bits
 def inspect_logs(logs: Any) -> dict[str, Any]:
     """Sizes, outcomes, action counts, coverage and warnings, ready for JSON."""
     opened = open_logs(logs)
-    shards = opened if isinstance(opened, Shards) else Shards.of(opened)
+    with workers.alone():
+        return summary_of(opened if isinstance(opened, Shards) else Shards.of(opened))
+
+
+def summary_of(shards: Shards) -> dict[str, Any]:
     first, whole = shards[0], _Tally(shards)
     schema, cut, coverage = first.schema, int((~whole["terminated"]).sum()), _coverage(whole)
     lengths, ended = whole["lengths"], whole["returns"][whole["terminated"]]
@@ -65,14 +69,11 @@ def inspect_logs(logs: Any) -> dict[str, Any]:
 
 
 class _Tally:
-    """A few numbers for each episode and each distinct state of every shard, read one shard at a time."""
+    """A few numbers for each episode and each distinct state of every shard."""
 
-    def __init__(self, shards: Iterable[Logs]) -> None:
-        self._parts: list[dict[str, np.ndarray]] = []
-        self.doubts: dict[str, None] = {}
-        for logs in shards:
-            self._parts.append(_numbers_of(logs))
-            self.doubts |= dict.fromkeys(logs.doubts)
+    def __init__(self, shards: Shards) -> None:
+        self._parts, doubts = zip(*shards.each(lambda logs: (_numbers_of(logs), logs.doubts)), strict=True)
+        self.doubts = dict.fromkeys(doubt for own in doubts for doubt in own)
 
     def __getitem__(self, name: str) -> np.ndarray:
         return np.concatenate([part[name] for part in self._parts])

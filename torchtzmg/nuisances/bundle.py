@@ -139,7 +139,7 @@ class Fitted:
         return state_values(self.q, self.policies)
 
     @property
-    def _dynamics(self) -> Dynamics:
+    def dynamics(self) -> Dynamics:
         if self.nuisances.dynamics is None:
             raise TypeError("This needs a model or tables.")
         return self.nuisances.dynamics
@@ -147,12 +147,12 @@ class Fitted:
     @cached_property
     def backups(self) -> np.ndarray:
         """Each fold's model applied to the folds' mean values, so that they differ in one step only."""
-        values = self._dynamics.pooled.by_state(self.values.mean(0))
-        return np.stack([table.backup(values) for table in self._dynamics.tables])
+        values = self.dynamics.pooled.by_state(self.values.mean(0))
+        return np.stack([table.backup(values) for table in self.dynamics.tables])
 
     @cached_property
     def pooled_q(self) -> np.ndarray:
-        return self._dynamics.pooled.q(of_fold(self.policies, 0), ROUGH)
+        return self.dynamics.pooled.q(of_fold(self.policies, 0), ROUGH)
 
     @cached_property
     def residuals(self) -> np.ndarray:

@@ -56,6 +56,10 @@ class Given(Nuisance):
     def __init__(self, values: Callable[[Pair], np.ndarray]) -> None:
         self._values = values
 
+    @classmethod
+    def fixed(cls, values: np.ndarray) -> Given:
+        return cls(lambda _: values)
+
     def follow(self, policies: Pair, final: bool) -> np.ndarray:
         return self._values(policies)
 

@@ -36,8 +36,11 @@ class ModelRatio(Nuisance):
     ignores: counted where the state recurs, and from the behaviour elsewhere.
     """
 
-    def __init__(self, sample: Sample, dynamics: Dynamics, behaviour: Behaviour) -> None:
-        self._sample, self._dynamics, self._behaviour = sample, dynamics, behaviour
+    def __init__(
+        self, sample: Sample, dynamics: Dynamics, behaviour: Behaviour, visits: np.ndarray | None = None
+    ) -> None:
+        """With `visits` that are known already, nothing is solved."""
+        self._sample, self._dynamics, self._behaviour, self._known = sample, dynamics, behaviour, visits
         self.visits = np.zeros((sample.n_folds, len(dynamics.sample.states)))
 
     @cached_property
@@ -56,7 +59,8 @@ class ModelRatio(Nuisance):
         def solved(fold: int) -> np.ndarray:
             return tables[fold].visits(of_fold(policies, fold), tolerance(final))
 
-        self.visits = np.stack(threads.each(solved, range(len(tables)), tables[0].is_large))
+        folds = range(len(tables))
+        self.visits = np.stack(threads.each(solved, folds, tables[0].is_large)) if self._known is None else self._known
         reached = sample.at_rows(self.visits, self._dynamics.sample.state)
         counted = self._dynamics.sample
         self.of_states = (

@@ -1,6 +1,8 @@
 """Nuisances for logs that come in shards. The networks learn from the first piece, and all pieces are counted."""
 
+from collections.abc import Iterator, Sequence
 from copy import deepcopy
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,9 +13,12 @@ from torchtzmg.data.logs import Logs
 from torchtzmg.data.preparing import sample_of
 from torchtzmg.data.shards import BLOCK_SHARDS, Shards
 from torchtzmg.data.states import States
-from torchtzmg.nuisances.bundle import Nuisances
+from torchtzmg.nuisances.behaviour import Behaviour
+from torchtzmg.nuisances.bundle import Fitted, Nuisances
 from torchtzmg.nuisances.choice import fit_nuisances
 from torchtzmg.nuisances.factories import Networks
+from torchtzmg.nuisances.q_functions import Given
+from torchtzmg.nuisances.ratios import ModelRatio
 
 _REPEATING = 0.5  # distinct states per row, below which further shards add few new ones
 _CELLS_AT_ONCE = MAX_CELLS // 20
@@ -38,3 +43,37 @@ def carried_over(first: Nuisances, logs: Logs, config: FitConfig, networks: Netw
     nuisances = fit_nuisances(sample_of(logs, config, first.sample), config, networks, earlier=first)
     nuisances.load_state_dict(deepcopy(first.state_dict()))
     return nuisances
+
+
+@dataclass(frozen=True)
+class Solution:
+    """A profile's Q and visits at a model's anchors, for each fold."""
+
+    q: np.ndarray
+    visits: np.ndarray
+
+    @classmethod
+    def of(cls, fitted: Fitted) -> Solution:
+        return cls(np.stack([fitted.dynamics.tables[0].by_state(own) for own in fitted.q]), fitted.visits)
+
+
+def is_solved_once(first: Nuisances) -> bool:
+    """Where states do not recur, another piece's counts would hardly change the model, or its solutions."""
+    return bool(first.model and first.q.instant and first.ratio.instant and not first.counted.states_recur)
+
+
+def with_solutions(
+    first: Nuisances, solutions: Sequence[Solution], logs: Logs, config: FitConfig, networks: Networks
+) -> Iterator[Nuisances]:
+    """For another piece: its rows at the first one's anchors, with each solution in turn."""
+    if first.model is None or first.dynamics is None:
+        raise TypeError("This needs a model.")
+    sample = sample_of(logs, config, first.sample)
+    sample, dynamics = first.model.viewed(
+        sample, replace(first.dynamics, sample=first.model.anchors.represent(sample)[0])
+    )
+    behaviour = Behaviour(sample, config, networks.behaviour_network, first.behaviour)
+    for solution in solutions:
+        q = np.stack([dynamics.tables[0].by_view(own) for own in solution.q])
+        ratio = ModelRatio(sample, dynamics, behaviour, solution.visits)
+        yield replace(first, sample=sample, dynamics=dynamics, behaviour=behaviour, q=Given.fixed(q), ratio=ratio)
