@@ -6,8 +6,9 @@ from typing import Any
 from unittest.mock import patch
 
 import numpy as np
+import torch
 import tyro
-from common import Trials, header, row, spread
+from common import Trials, header, row, spread, train
 from views import Case, exact_exploitability, logged_players, rules
 
 import torchtzmg as tz
@@ -105,6 +106,22 @@ ABLATIONS: dict[str, Callable[[Nuisances, TrainConfig], Policies]] = {
 }
 
 
+class Blind(torch.nn.Module):
+    """The same outputs whatever the state."""
+
+    def __init__(self, shape: tuple[int, ...], outputs: int) -> None:
+        super().__init__()
+        self.bias = torch.nn.Parameter(torch.zeros(outputs))
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        return self.bias.expand(len(inputs), -1)
+
+
+def without_model(case: Case, seed: int, settings: dict[str, Any]) -> float:
+    game = rules(case.game)
+    return tz.score(game, train(case.logs(seed), game.gamma, seed=seed, nuisances="network", **settings)).exploitability
+
+
 def scores(case: Case, seed: int, learners: list[Callable[[Nuisances, TrainConfig], Policies]]) -> list[float]:
     logs, config = case.logs(seed), TrainConfig(gamma=rules(case.game).gamma, seed=seed)
     with one_thread():
@@ -114,7 +131,7 @@ def scores(case: Case, seed: int, learners: list[Callable[[Nuisances, TrainConfi
 
 @dataclass(frozen=True, kw_only=True)
 class RealStates(Trials):
-    parts: tuple[str, ...] = ("learning", "ablation", "exploit")
+    parts: tuple[str, ...] = ("learning", "ablation", "networks", "exploit")
     cases: tuple[str, ...] = tuple(CASES)
     trials: int = 5
     ablation_trials: int = 3
@@ -142,6 +159,14 @@ class RealStates(Trials):
         found = list(self.table(list(ABLATED.values()), self.ablation_trials, list(ABLATIONS.values())))
         for index, name in enumerate(ABLATIONS):
             row(name, *(spread(own[index]) for own in found))
+
+    def networks(self) -> None:
+        header("Logs", "Q network", "Estimator", "Exploitability")
+        many = Case("random(states=80,seed=7)", 8000, weights=None)
+        for case, q, name in ((CASES["soccer 1,000"], None, "drl"), (many, Blind, "drl"), (many, Blind, "dm")):
+            jobs = [(case, seed, {"q_network": q, "estimator": name}) for seed in self.seeds(self.trials)]
+            found = self.each(lambda job: without_model(*job), jobs)
+            row(f"{case.game} {case.games:,}", "Blind to the state" if q else "Built in", name, spread(found))
 
     def exploit(self) -> None:
         """Half the trials examine the logged players, and half a stronger profile."""
