@@ -12,6 +12,7 @@ from support import SMALL, one_step, train
 
 import torchtzmg as tz
 from torchtzmg.cli.main import main
+from torchtzmg.data.shards import Shards
 from torchtzmg.data.sources import open_sheet
 
 SETTINGS = {"gamma": 0.6, "nuisances": "tabular", "progress": False}
@@ -80,3 +81,16 @@ def test_ratings_by_a_sparse_column_keep_weights_across_pieces(monkeypatch):
     shards = replace(shards, loaders=[*shards.loaders[start:], *shards.loaders[:start]])
     (found,) = tz.ratings(shards, "sub", "uniform", **SETTINGS).to_dicts()
     assert (found["decisions"], found["added"]) == (2, pytest.approx((0.5 - 30 * 0.5) / 31))
+
+
+@pytest.mark.parametrize("nuisances", ["tabular", "model"])
+def test_a_jackpot_outside_the_first_piece_marks_exploit(nuisances, monkeypatch):
+    monkeypatch.setattr("torchtzmg.nuisances.streaming.BLOCK_SHARDS", 1)
+    first, second = np.random.default_rng(0).integers(2, size=(2, 1200))
+    shards = Shards.of(tz.load_logs(one_step(action_1=first, action_2=second, reward=1.0 * (first == second))), 400)
+    lucky = replace(shards[2], reward=np.append(3000.0, shards[2].reward[1:]))
+    usual, marked = (
+        tz.exploitability(own, "uniform", nuisances=nuisances, effort=0.05)["drl"]
+        for own in (shards, replace(shards, loaders=[*shards.loaders[:2], lambda: lucky]))
+    )
+    assert usual.reliable and any("far outside" in warning for warning in marked.warnings)

@@ -108,7 +108,7 @@ def test_later_pieces_are_scored_by_the_first_ones_solved_model(monkeypatch):
 
 def test_each_process_reads_its_share_and_a_killed_one_loses_nothing():
     write_folder(blurred(500))
-    settings = {"rounds": 3, "effort": 0.1, "nuisances": "network", "shards_per_round": 2}
+    settings = {"rounds": 3, "effort": 0.1, "nuisances": "network"}
     Path("job.py").write_text(
         "import os, pathlib, torchtzmg as tz\n"
         "from torchtzmg.trainers.sharded import ShardedTrainer\n"
@@ -125,7 +125,8 @@ def test_each_process_reads_its_share_and_a_killed_one_loses_nothing():
     shards, rounds = tz.stream_logs("parts", 2000), []
     resumed = train(shards, 0.6, "run", resume=True, callbacks=[lambda now: rounds.append(now.number)], **settings)
     assert 1 not in rounds
-    assert resumed.profile.probs([[2.5]])[1] == pytest.approx(train(shards, 0.6, **settings).profile.probs([[2.5]])[1])
+    unbroken = train(shards, 0.6, shards_per_round=2, **settings)
+    assert resumed.profile.probs([[2.5]])[1] == pytest.approx(unbroken.profile.probs([[2.5]])[1])
 
 
 def test_two_processes_give_what_one_gives():
@@ -143,6 +144,12 @@ def test_two_processes_give_what_one_gives():
         json.loads(command(processes, f"evaluate {common} --profile uniform --json"))["drl"] for processes in (1, 2)
     )
     assert (one["estimate"], one["low"]) == pytest.approx((two["estimate"], two["low"]), abs=1e-9)
+
+
+def test_only_the_first_process_prints_and_saves_responses():
+    tz.collect("rbrps1", 300).save("logs.parquet")
+    printed = launched(2, "-m torchtzmg exploit logs.parquet --profile uniform --effort 0.05 --out found --json")
+    assert "drl" in json.loads(printed) and tz.load_profile("found/best_response_2")
 
 
 def test_every_process_returns_the_whole_run():

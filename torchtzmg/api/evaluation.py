@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from torchtzmg import workers
 from torchtzmg.api.profiles import as_components, as_profile, discounting, spelt_out
 from torchtzmg.config import ESTIMATORS, Estimator, EvaluateConfig, ExploitConfig, make_config
 from torchtzmg.data.logs import Logs, join_logs
@@ -101,7 +102,9 @@ def exploitability(
         settings: fields of `ExploitConfig`, and any of the network factories.
     """
     networks, names = Networks.taken_from(settings), _estimators(estimator)
-    folders = [RunFolder(Path(out, f"best_response_{player}")) for player in (1, 2)] if out else []
+    folders = (
+        [RunFolder(Path(out, f"best_response_{player}")) for player in (1, 2)] if out and not workers.rank() else []
+    )
     for folder in folders:
         folder.check_available(resume=False)
     if networks.policy_network:
@@ -130,7 +133,7 @@ def exploitability(
             )
         search = ExploitabilityEstimator(nuisances, loaded, config, networks.policy_network, parts)
         found = {name: search.estimate(name) for name in names}
-        trained_on = shards.fingerprints() if folders else {}
+        trained_on = shards.fingerprints() if out else {}
         for folder, response in zip(folders, found[names[-1]].responses() if folders else (), strict=True):
             with folder.opened({"config": vars(config)}, resume=False):
                 folder.save_profile(store_profile(response), trained_on)

@@ -95,7 +95,7 @@ def explained(
     unknown = table["value"].null_count()
     notes = [
         *first.notes,
-        *sample.doubts,
+        *first.sample.doubts,
         *[f"{unknown:,} states are unlike any in the logs, and have no values."] * bool(unknown),
     ]
     by_name = pl.concat(rated(*own) for own in decisions.items()) if by else None

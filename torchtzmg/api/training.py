@@ -84,7 +84,7 @@ def train(
         folder.check_available(resume)
     shards, rules = as_shards(logs), None if game is None else make_game(game)
     config = workers.from_first(
-        _with_discount(config, folder if resume else None, rules, shards) if workers.rank() == 0 else None
+        _settled(config, folder if resume else None, rules, shards) if workers.rank() == 0 else None
     )
     given = Given(
         *(
@@ -159,12 +159,17 @@ def _stored_run(folder: RunFolder, networks: Networks) -> Run:
     return Run(folder.path, folder.load_profile(networks.policy_network), history, final, {}, warnings, {})
 
 
-def _with_discount(config: TrainConfig, resumed: RunFolder | None, game: Game | None, shards: Shards) -> TrainConfig:
-    gamma = (
-        resumed.record()["config"]["gamma"] if config.gamma is None and resumed and resumed.in_use() else config.gamma
-    )
+def _settled(config: TrainConfig, resumed: RunFolder | None, game: Game | None, shards: Shards) -> TrainConfig:
+    """With the defaults that depend on the job filled in. A resumed run keeps those that it began with."""
+    side_by_side = workers.count() if workers.count() > 1 else None
+    began = resumed.record()["config"] if resumed and resumed.in_use() else {"shards_per_round": side_by_side}
+    gamma = began.get("gamma") if config.gamma is None else config.gamma
     fallback = game.gamma if game else one_step_discount(shards[0])
-    return replace(config, gamma=discounting([], gamma, config.horizon, fallback)[0])
+    return replace(
+        config,
+        gamma=discounting([], gamma, config.horizon, fallback)[0],
+        shards_per_round=config.shards_per_round or began.get("shards_per_round"),
+    )
 
 
 def _assist(trainer: Trainer | None, networks: Networks) -> Run:

@@ -75,11 +75,10 @@ class Train(TakesNetworks, TrainConfig, ReadsLogs):
             **self.nuisance_factories(),
             **shared_settings(self, TrainConfig),
         )
-        if workers.rank() == 0:
-            print_fields({"run": str(run.path), **run.final}, as_json=False)
-            print_lines(learned_lines(run.learned))
-            tell("note", run.learned.get("remarks", ()))
-            warn(run.warnings)
+        print_fields({"run": str(run.path), **run.final}, as_json=False)
+        print_lines(learned_lines(run.learned))
+        tell("note", run.learned.get("remarks", ()))
+        warn(run.warnings)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,8 +94,7 @@ class Evaluate(PrintsJson, TakesNetworks, EvaluateConfig, ReadsLogs):
         logs, profiles = self.load(), opened_each(self.profile, self.policy_network)
         settings = shared_settings(self, EvaluateConfig) | self.nuisance_factories()
         found = tz.compare(logs, profiles, self.estimator or ESTIMATORS, **settings)
-        if workers.rank() == 0:
-            _print_results(found.values | found.differences, self.json)
+        _print_results(found.values | found.differences, self.json)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -174,14 +172,15 @@ class Explain(TakesNetworks, EvaluateConfig, ReadsLogs):
             raise InputError(
                 "Give --out for the values, or --by for ratings. --ratings needs --by, and a file of its own."
             )
-        for path in filter(None, (self.out, self.ratings)):
+        paths = (None, None) if workers.rank() else (self.out, self.ratings)
+        for path in filter(None, paths):
             check_table_path(Path(path).expanduser(), self.overwrite)
         states = self.states and open_sheet(self.states).mapped_where_found(column_mapping(self.column))
         settings = shared_settings(self, EvaluateConfig) | self.nuisance_factories()
         found = explained(
             self.load(), opened(self.profile, self.policy_network), states, self.by, self.seat, settings, bool(self.out)
         )
-        for table, name in ((found.table, self.out), (found.ratings, self.ratings)):
+        for table, name in zip((found.table, found.ratings), paths, strict=True):
             if name and table is not None:
                 write_frame(table, name, self.overwrite)
                 print_lines([f"{name}: {table.height:,} rows"])

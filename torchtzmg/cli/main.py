@@ -3,10 +3,12 @@
 import io
 import sys
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from typing import Any
 
 import tyro
 
+from torchtzmg import workers
 from torchtzmg.cli.game_commands import Collect, Demo, Score, Tournament
 from torchtzmg.cli.import_commands import IMPORTERS
 from torchtzmg.cli.log_commands import Evaluate, Explain, Exploit, Inspect, Predict, Report, Train
@@ -31,13 +33,15 @@ def main(arguments: Sequence[str] | None = None) -> None:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     importing = arguments[:1] == ["import"] and len(arguments) > 1
     try:
-        tyro.extras.subcommand_cli_from_dict(
+        command = tyro.extras.subcommand_cli_from_dict(
             IMPORTERS if importing else COMMANDS,
             prog="torchtzmg" + " import" * importing,
             description="Offline learning and evaluation in two-player zero-sum Markov games.",
             args=arguments[importing:],
             config=(tyro.conf.FlagCreatePairsOff,),
-        ).run()
+        )
+        with redirect_stdout(io.StringIO() if workers.rank() else sys.stdout):
+            command.run()
     except (InputError, OSError) as error:
         tell("error", [str(error).replace("\n", " ")])
         sys.exit(2)

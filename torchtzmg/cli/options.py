@@ -21,7 +21,8 @@ def printable(line: str) -> str:
 
 
 def tell(kind: str, messages: Iterable[str]) -> None:
-    for message in messages:
+    """Every process comes to the same results, but an error may be one's alone."""
+    for message in messages if kind == "error" or not workers.rank() else ():
         print(f"{kind}: {printable(message)}", file=sys.stderr)
 
 
@@ -150,7 +151,7 @@ class ReadsLogs:
         if not self.logs:
             raise InputError("Name the logs to read.")
         logs = open_logs(self.logs, self.shard_rows, **self.reading_options())
-        tell("read", [logs.describe()] * (workers.rank() == 0))
+        tell("read", [logs.describe()])
         return logs
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from copy import deepcopy
 from itertools import batched
-from threading import Lock
 
 from torchtzmg import threads, workers
 from torchtzmg.config import Estimator, EvaluateConfig
@@ -16,7 +15,9 @@ from torchtzmg.nuisances.bundle import Fitted, Nuisances
 from torchtzmg.nuisances.choice import fit_nuisances
 from torchtzmg.nuisances.factories import Networks
 from torchtzmg.nuisances.streaming import Solution, carried_over, is_solved_once, pieces, with_solutions
-from torchtzmg.policies.profiles import Profile
+from torchtzmg.policies.learned import LearnedProfile
+from torchtzmg.policies.profile_tables import TableProfile
+from torchtzmg.policies.profiles import LoggedProfile, Profile, UniformProfile
 from torchtzmg.progress import announce, showing
 
 # Of the first piece's standard error. DRL is biased by the product of Q's and the ratio's errors, and both come from
@@ -37,11 +38,10 @@ def streamed_values(
 
     Nuisances converge on the first piece. A later one takes its solved model as it stands, or else refines a copy.
     """
-    parts, solutions, converged, asking = pieces(shards), [], [], Lock()
+    parts, solutions, converged = pieces(shards), [], []
 
     def estimates(nuisances: Nuisances, profile: Profile, final: bool) -> tuple[Fitted, dict[str, Estimate]]:
-        with asking:  # a user's function need not be safe in threads
-            fitted = nuisances.follow_profile(profile, final)
+        fitted = nuisances.follow_profile(profile, final)
         return fitted, estimate_values(fitted, estimators, config)
 
     def as_solved(index: int) -> Estimates:
@@ -67,11 +67,18 @@ def streamed_values(
             found[0].append(own)
             solutions += [Solution.of(fitted)] if once else []
             converged.append((deepcopy(first.state_dict()), (first.q.settled, first.ratio.settled)))
-    found = {} if workers.rank() else found
+    found, ours = {} if workers.rank() else found, all(map(_is_ours, profiles))
     for some in batched(filter(None, workers.my_share(len(parts))), _PIECES_PER_MESSAGE, strict=False):
         announce(f"scoring piece {some[0] + 1} of {len(parts)}")
         with showing(False):
-            found |= zip(some, threads.each(as_solved if once else refined, some, once), strict=True)
+            found |= zip(some, threads.each(as_solved if once else refined, some, once and ours), strict=True)
     by_profile = zip(*workers.gathered(found), strict=True)
     shared = {name: _SHARED_ERROR * (name != "is" and not first.counted.states_recur) for name in estimators}
     return [{name: pooled([part[name] for part in own], shared[name]) for name in shared} for own in by_profile], first
+
+
+def _is_ours(profile: Profile) -> bool:
+    """A user's function may not bear being called from other threads."""
+    if isinstance(profile, LearnedProfile):
+        return not profile.components
+    return isinstance(profile, UniformProfile | LoggedProfile | TableProfile)

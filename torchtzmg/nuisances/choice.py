@@ -71,10 +71,10 @@ def fit_nuisances(
     if also is not None:
         images[0] = sample = sample.including(also)
     dynamics, notes = (None, []) if source == "network" else fit_dynamics(images, model, config, later)
-    if dynamics and model and for_planning:
+    if dynamics and model and not for_planning:
+        sample, dynamics = model.viewed(replace(sample, doubts=dynamics.sample.doubts), dynamics)
+    elif dynamics:
         sample = dynamics.sample
-    elif dynamics and model:
-        sample, dynamics = model.viewed(sample, dynamics)
     behaviour = Behaviour(
         sample,
         config,

@@ -1,7 +1,7 @@
 """From the transition model's networks to games that can be solved: a table on the anchors, for each fold."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from operator import add
 
@@ -32,8 +32,11 @@ _LIKENESS = 0.7  # the share of the nearest anchor's value that a position witho
 _LIKELY = 0.5  # the chance of reaching a new state, summed over all cells, that earns it an anchor
 _UNVISITED = 1e-6  # the weight of a view that no row starts from
 _SHARDS_AT_ONCE = 4
+_OUTSIZED = 1.0  # how far a later piece's rewards may lie outside the first one's range, as a multiple of it
 _NOTABLE = 1e-3  # a share of unused rows that is worth a warning
-Tally = tuple[list[Counts], np.ndarray]  # each fold's counts; the rows that were left out, and all of them
+Tally = tuple[
+    list[Counts], np.ndarray
+]  # each fold's counts; the rows that were left out, those with outsized rewards, and all
 
 
 @dataclass(frozen=True)
@@ -131,14 +134,24 @@ def fit_dynamics(
         moved, far = placed(image)
         counts = list(map(add, counts, Counts.by_fold(moved, _within(image, far, distance.max())), strict=True))
     if later:
+        ends = sample.logs.reward.min(), sample.logs.reward.max()
+        least, most = np.add(ends, _OUTSIZED * np.array([-1, 1]) * np.ptp([*ends, 0]))
+
+        def tally(shard: Sample) -> Tally:
+            moved, far = placed(shard)
+            inside, reward = _within(shard, far, distance.max()), shard.logs.reward * (1 - 2 * shard.swapped)
+            rows = [(~inside).sum(), ((reward < least) | (reward > most)).sum(), len(inside)]
+            return Counts.by_fold(moved, inside), np.array(rows)
 
         def counted(index: int) -> Tally:
-            found = [
-                _tally(own, *placed(own), distance.max()) for own in images_of(sample_of(later[index], config, sample))
-            ]
-            return reduce(_added, found)
+            return reduce(_added, map(tally, images_of(sample_of(later[index], config, sample))))
 
-        counts, unused = _with_later_shards(counts, counted, len(later))
+        counts, (outside, outsized, seen) = _with_later_shards(counts, counted, len(later))
+        unused = float(outside / seen)
+        doubt = (
+            "Later shards hold rewards far outside the first piece's, by which errors are judged. Raise --shard-rows."
+        )
+        coarse = replace(coarse, doubts=coarse.doubts + (doubt,) * bool(outsized))
     note = (
         f"{unused:.1%} of the later shards' rows are at states that the model does not hold, and went unused. "
         "Raise --shard-rows, or pass --nuisances network."
@@ -152,23 +165,14 @@ def _within(sample: Sample, distance: np.ndarray, reach: float) -> np.ndarray:
     return near[sample.state] & near[sample.next_state]
 
 
-def _tally(shard: Sample, moved: Sample, distance: np.ndarray, reach: float) -> Tally:
-    """`moved` is the shard on the anchors, and `distance` how far its states are from them."""
-    inside = _within(shard, distance, reach)
-    return Counts.by_fold(moved, inside), np.array([(~inside).sum(), len(inside)])
-
-
 def _added(first: Tally, second: Tally) -> Tally:
     return list(map(add, first[0], second[0], strict=True)), first[1] + second[1]
 
 
-def _with_later_shards(
-    counts: list[Counts], counted: Callable[[int], Tally], shards: int
-) -> tuple[list[Counts], float]:
-    """Every process's counts added, and the share of the rows that were left out for being too far from an anchor."""
+def _with_later_shards(counts: list[Counts], counted: Callable[[int], Tally], shards: int) -> Tally:
+    """Every process's counts added."""
     own, share = list[Tally](), workers.my_share(shards)
     for start in range(0, len(share), _SHARDS_AT_ONCE):
         own = [reduce(_added, own + threads.each(counted, share[start : start + _SHARDS_AT_ONCE]))]
     everyone = (tally for tallies in workers.gathered({workers.rank(): own}) for tally in tallies)
-    counts, (outside, seen) = reduce(_added, everyone, (counts, np.zeros(2)))
-    return counts, float(outside / seen)
+    return reduce(_added, everyone, (counts, np.zeros(3)))

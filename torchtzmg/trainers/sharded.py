@@ -30,7 +30,7 @@ class ShardedTrainer(Trainer):
         self._shards, self._networks, self._group = (
             shards,
             networks,
-            min(len(shards), config.shards_per_round or workers.count()),
+            min(len(shards), config.shards_per_round or 1),
         )
         config = replace(
             config,
