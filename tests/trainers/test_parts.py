@@ -90,6 +90,12 @@ def test_drl_repairs_a_q_network_that_cannot_see_the_state():
     assert drl.exploitability < 0.25 * dm.exploitability
 
 
+def test_the_check_against_the_clone_sees_drls_correction_too():
+    game = tz.make_game("random(states=30,seed=7)")
+    run = train(tz.collect(game, 400), game.gamma, rounds=8, effort=0.3, folds=3, nuisances="network", q_network=Blind)
+    assert tz.score(game, run).exploitability < 0.25 * tz.score(game, "uniform").exploitability
+
+
 @pytest.mark.parametrize("visited", [0, 1])
 def test_the_ratio_says_which_states_a_limited_policy_must_serve(visited):
     """Each of two states wants its own action, and the policy cannot tell them apart."""

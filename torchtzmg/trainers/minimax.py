@@ -158,8 +158,9 @@ class MinimaxTrainer(Trainer):
 
     def finished_profile(self) -> LearnedProfile:
         if self.config.caution and self._class.basis is None:
+            drl = self._games if self.config.estimator == "drl" else None
             with seeded(self.config.seed, 103):
-                self.warnings += keep_to_evidence(self._duels, self._class, self._opponent, self.config.seed)
+                self.warnings += keep_to_evidence(self._duels, self._class, self._opponent, self.config.seed, drl)
         return self.profile
 
     def lessons(self) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from torchtzmg.exact.tables import Table, action_values, seated
 from torchtzmg.losses.opponents import Opponent
 from torchtzmg.losses.policy_class import PolicyClass
 from torchtzmg.losses.score import score
+from torchtzmg.losses.stage_games import StageGames
 from torchtzmg.networks.encoding import Encoder
 from torchtzmg.nuisances.bundle import Nuisances
 from torchtzmg.nuisances.dynamics import Dynamics
@@ -28,13 +29,15 @@ _UNEXPLAINED = 0.5  # a share of the rewards' variance
 _NEIGHBOURS = 32
 
 
-def keep_to_evidence(by_player: list[Nuisances], held: PolicyClass, opponent: Opponent | None, seed: int) -> list[str]:
-    """Replace each policy that shows no gain by its player's clone, and say so."""
+def keep_to_evidence(
+    by_player: list[Nuisances], held: PolicyClass, opponent: Opponent | None, seed: int, drl: StageGames | None = None
+) -> list[str]:
+    """Replace each policy that shows no gain by its player's clone, and say so. `drl` corrects a Q network's errors."""
     trained, notes = held.policies(held.logits()), []
     better = "does better against this opponent" if opponent else "is harder to exploit"
     for player, nuisances in enumerate(by_player[: by_player[0].sample.logs.schema.players]):
         clone, rng = nuisances.behaviour.clone, np.random.default_rng([seed, player])
-        if not _shows_gain(nuisances, trained, clone, player, opponent, rng):
+        if not _shows_gain(nuisances, trained, clone, player, opponent, rng, drl):
             held.revert(player, clone[player])
             notes.append(
                 f"The logs do not show a policy for player {player + 1} that {better} than the logged play, so that "
@@ -51,13 +54,20 @@ def _clear(gains: np.ndarray, by_fold: np.ndarray, bearable: float) -> bool:
 
 
 def _shows_gain(
-    nuisances: Nuisances, new: Pair, old: Pair, player: int, opponent: Opponent | None, rng: np.random.Generator
+    nuisances: Nuisances,
+    new: Pair,
+    old: Pair,
+    player: int,
+    opponent: Opponent | None,
+    rng: np.random.Generator,
+    drl: StageGames | None,
 ) -> bool:
     """Whether a best response takes less from the player's new policy than from the old."""
     sample, dynamics, rival = nuisances.sample, nuisances.dynamics, 1 - player
     bearable = _BEARABLE * sample.usual_return
     if dynamics is None:  # without a model, a response looks one step ahead
-        q, legal = nuisances.follow(opponent.duel(new, player) if opponent else new).q, sample.states.legal[rival]
+        fitted, legal = nuisances.follow(opponent.duel(new, player) if opponent else new), sample.states.legal[rival]
+        q = fitted.q + (drl(fitted) - fitted.q.mean(0)) if drl else fitted.q
         q = np.array([opponent.stage_games(own, player) for own in q]) if opponent else q
         taken = [np.where(legal, action_values(q, own[player], rival), -np.inf).max(-1) for own in (old, new)]
         gains = np.average(taken[0] - taken[1], axis=1, weights=sample.state_counts)
