@@ -189,3 +189,16 @@ def test_few_continuous_rows_are_weighted_by_the_behaviour():
     found = tz.evaluate(logs, "uniform", "drl", gamma=0.95, effort=0.3)["drl"]
     assert found.reliable
     assert found.low < 0.024665 < found.high
+
+
+def test_a_profile_may_heed_past_moves_that_change_no_payoff():
+    """Playing 1 pays 1. The profile plays 1 twice, then copies its move from two steps back, so it always does."""
+    played = (np.random.default_rng(0).random((250, 12)) < 0.4).astype(int)
+    past = np.pad(played, ((0, 0), (2, 0)), constant_values=1)
+    columns = {"episode": np.arange(3000) // 12, "action_1": played.ravel(), "reward": played.ravel()}
+    columns |= {"obs_last": past[:, 1:-1].ravel(), "obs_before": past[:, :-2].ravel()}
+    logs = tz.load_logs(columns, ends="truncated")
+    found = tz.evaluate(
+        logs, lambda obs: np.eye(2)[obs[:, 1].astype(int)], "dm", gamma=0.5, nuisances="model", effort=0.5
+    )
+    assert found["dm"].estimate == pytest.approx(2, abs=0.03)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from torchtzmg.config import FitConfig
+from torchtzmg.config import FitConfig, TrainConfig
 from torchtzmg.data.dependence import codes
 from torchtzmg.data.limits import MOST_LONE_STATES
 from torchtzmg.data.sample import Sample
@@ -117,7 +117,8 @@ def _chosen(
         return "tabular", lossless_encoder(sample), None
     announce("finding the columns that matter")
     narrow = fits_coordinates(sample)
-    encoder = learn_encoder(sample, config) if narrow else Encoder.fit(sample.states)
+    any_policy = not for_planning or (isinstance(config, TrainConfig) and config.trust is not None)
+    encoder = learn_encoder(sample, config, any_policy) if narrow else Encoder.fit(sample.states)
     if source == "network":
         return source, encoder, None
     if narrow and not insisted and _positions(sample, encoder) * pieces > _MOST_POSITIONS:

@@ -4,6 +4,7 @@ Each axis offers up to three parts: its position, the identity of its level, and
 is kept if held-out episodes show that it foretells the payoffs, or the changes of parts that are kept. A position
 that lasts, and that the players steer, is kept without that proof, which thin logs often fail to give. Where payoffs
 are too rare to rule anything out, so is any position with few levels that is not mere noise.
+A policy from elsewhere may heed any axis, so for one of those every axis that play can move is kept.
 """
 
 from dataclasses import dataclass, replace
@@ -66,7 +67,7 @@ def fits_coordinates(sample: Sample) -> bool:
     return bool((counts > 1).sum() <= _MOST_AXES and (counts > FEW_VALUES).sum() <= _MOST_CONTINUOUS_AXES)
 
 
-def learn_encoder(sample: Sample, config: FitConfig) -> Encoder:
+def learn_encoder(sample: Sample, config: FitConfig, any_policy: bool = False) -> Encoder:
     raw, limits = sample.states.rows, Taming.limits_of(sample.states.rows)
     rows, judged = Taming(limits).of(raw), np.flatnonzero(sample.usable)
     sample = replace(sample, states=sample.states.like(rows, sample.states.masks))
@@ -75,7 +76,7 @@ def learn_encoder(sample: Sample, config: FitConfig) -> Encoder:
     fine = [axis if _may_be_ids(axis, logged) else replace(axis, edges=None) for axis in fine]
     coarse = [_denoised(axis, logged) for axis in fine]
     parts = [part for index, pair in enumerate(zip(fine, coarse, strict=True)) for part in _parts(index, *pair, logged)]
-    kept = {(part.axis, part.kind) for part in _relevant(sample, judged, config, parts, coarse)}
+    kept = {(part.axis, part.kind) for part in _relevant(sample, judged, config, parts, coarse, any_policy)}
     chosen = {}
     for index, axis in enumerate(coarse):
         named = axis.named or (index, "identity") in kept
@@ -161,7 +162,9 @@ def _parts(index: int, fine: Axis, coarse: Axis, rows: np.ndarray) -> list[_Part
     return parts
 
 
-def _relevant(sample: Sample, rows: np.ndarray, config: FitConfig, parts: list[_Part], axes: list[Axis]) -> list[_Part]:
+def _relevant(
+    sample: Sample, rows: np.ndarray, config: FitConfig, parts: list[_Part], axes: list[Axis], any_policy: bool
+) -> list[_Part]:
     """Backward elimination for the payoffs, then for the changes of what that kept, and so on."""
     steps = config.steps(_PILOT_STEPS)
     if len(axes) < 2 or len(rows) < _LEAST_ROWS or steps < _LEAST_PILOT_STEPS:
@@ -190,11 +193,12 @@ def _relevant(sample: Sample, rows: np.ndarray, config: FitConfig, parts: list[_
         everything, actions, own = set(range(len(parts) + 1)), {len(parts)}, {positions[axis]}
         if changes[positions[axis]].max() <= 0:  # it never moves
             return False
-        lasts = _lasts(sample, axes[axis])
-        if unusual < _TELLING_PAYOFFS and 0 < axes[axis].n_levels <= FEW_VALUES:
-            return lasts or foretold(axis, everything - own, everything)
+        lasts, few = _lasts(sample, axes[axis]), 0 < axes[axis].n_levels <= FEW_VALUES
+        unproven = few and unusual < _TELLING_PAYOFFS
+        if (unproven and lasts) or (few and (unproven or any_policy) and foretold(axis, everything - own, everything)):
+            return True
         # Narrow play is foretold by the state, so the actions are judged without the other axes too.
-        return lasts and (foretold(axis, actions, everything) or foretold(axis, actions, actions | own))
+        return (any_policy or lasts) and (foretold(axis, actions, everything) or foretold(axis, actions, actions | own))
 
     unusual = len(rows) - np.unique(row_keys(payoffs[:, :2]), return_counts=True)[1].max()
     kept = {index for axis, index in positions.items() if presumed(axis)}
