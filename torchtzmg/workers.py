@@ -2,11 +2,13 @@
 
 import atexit
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import timedelta
 from typing import Any
+
+from torchtzmg import threads
 
 _LONGEST_WAIT = timedelta(days=7)  # one process may work alone for hours, and torchrun ends all if one dies
 _alone = ContextVar("alone", default=False)
@@ -34,6 +36,14 @@ def alone() -> Iterator[None]:
 def my_share(items: int) -> range:
     """A stretch of them, so that a process keeps to the same shards however those are joined into pieces."""
     return range(-(-items * rank() // count()), -(-items * (rank() + 1) // count()))
+
+
+def each[Result](task: Callable[[Any], Result], shards: Any) -> list[Result]:
+    """Every shard's result. All processes must call this together, and each loads only its own share."""
+    if len(shards) == 1:
+        return [task(shards[0])]
+    share = my_share(len(shards))
+    return gathered(dict(zip(share, threads.each(lambda index: task(shards[index]), share), strict=True)))
 
 
 def gathered(own: dict[int, Any]) -> list[Any]:

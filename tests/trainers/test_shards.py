@@ -111,9 +111,10 @@ def test_each_process_reads_its_share_and_a_killed_one_loses_nothing():
     settings = {"rounds": 3, "effort": 0.1, "nuisances": "network"}
     Path("job.py").write_text(
         "import os, pathlib, torchtzmg as tz\n"
+        "from torchtzmg import workers\n"
         "from torchtzmg.trainers.sharded import ShardedTrainer\n"
         "shards, step = tz.stream_logs('parts', 2000), ShardedTrainer.take_part\n"
-        "readers = shards.each(lambda logs: os.environ['RANK'])\n"
+        "readers = workers.each(lambda logs: os.environ['RANK'], shards)\n"
         "pathlib.Path('readers' + os.environ['RANK']).write_text(''.join(readers))\n"
         "if os.environ['RANK'] == '1':\n"
         "    ShardedTrainer.take_part = lambda own, state: os._exit(9) if state['round'] == 2 else step(own, state)\n"

@@ -13,7 +13,7 @@ from torchtzmg.api.profiles import as_components, as_profile, discounting, spelt
 from torchtzmg.config import ESTIMATORS, Estimator, EvaluateConfig, ExploitConfig, make_config
 from torchtzmg.data.logs import Logs, join_logs
 from torchtzmg.data.preparing import sample_of
-from torchtzmg.data.provenance import id_keys, seen_in_training
+from torchtzmg.data.provenance import fingerprints, id_keys, joined_fingerprints, seen_in_training
 from torchtzmg.data.shards import Shards, as_shards
 from torchtzmg.errors import InputError
 from torchtzmg.estimators.audit import Audit
@@ -133,7 +133,7 @@ def exploitability(
             )
         search = ExploitabilityEstimator(nuisances, loaded, config, networks.policy_network, parts)
         found = {name: search.estimate(name) for name in names}
-        trained_on = shards.fingerprints() if out else {}
+        trained_on = _fingerprints(shards) if out else {}
         for folder, response in zip(folders, found[names[-1]].responses() if folders else (), strict=True):
             with folder.opened({"config": vars(config)}, resume=False):
                 folder.save_profile(store_profile(response), trained_on)
@@ -143,6 +143,10 @@ def exploitability(
         announce("finding where most is lost")
         audit = Audit(nuisances, nuisances.dynamics)
         return replace(results, situations=tuple(audit.situations()), by={own.name: audit.by(own) for own in labels})
+
+
+def _fingerprints(shards: Shards) -> dict[str, np.ndarray]:
+    return joined_fingerprints(workers.each(fingerprints, shards))
 
 
 def _on_origin(profile: Profile) -> list[str]:
@@ -168,7 +172,7 @@ def prepare[Config: EvaluateConfig](
     profiles = [as_profile(each, shards.schema) for each in given]
     trained = [episodes for profile in profiles for episodes in profile.training_sets()]
     if trained:
-        own = shards.fingerprints()
+        own = _fingerprints(shards)
         seen = np.any([seen_in_training(own, episodes) for episodes in trained], axis=0)
         if seen.any() and config.in_sample:
             notes.append(f"{seen.sum():,} of these episodes trained the profile, so the results flatter it.")

@@ -11,9 +11,9 @@ from torchtzmg.api.evaluation import evaluate, exploitability, one_step_discount
 from torchtzmg.api.profiles import as_components, as_profile, discounting
 from torchtzmg.config import FitConfig, TrainConfig, make_config, shared_settings
 from torchtzmg.data.logs import Logs
-from torchtzmg.data.provenance import digest, joined_fingerprints
+from torchtzmg.data.provenance import digest, fingerprints, joined_fingerprints
 from torchtzmg.data.shards import Shards, as_shards
-from torchtzmg.data.summary import summary_of
+from torchtzmg.data.summary import summary_of, tally_of
 from torchtzmg.envs.game import Game
 from torchtzmg.envs.registry import make_game
 from torchtzmg.envs.scoring import exact_score
@@ -97,7 +97,8 @@ def train(
     kept, held_out = shards.split(config.holdout, config.seed) if config.holdout else (shards, None)
     parts = as_components(components, kept, config, rules)
     with networks.torch_settings(config):
-        digests, trained_on, summary = shards.each(digest), kept.fingerprints(), summary_of(kept)
+        digests, trained_on = workers.each(digest, shards), workers.each(fingerprints, kept)
+        summary = summary_of(kept, workers.each(tally_of, kept))
     if workers.rank():
         with networks.torch_settings(config):
             trainer = None if workers.from_first() else build_trainer(kept, config, networks, parts, detection, given)
@@ -125,7 +126,7 @@ def train(
         announce("checking the result against the logged play")
         profile = trainer.finished_profile()
         earlier = given.start_from.training_sets() if given.start_from else ()
-        profile.trained_on = joined_fingerprints([trained_on, *profile.training_sets(), *earlier])
+        profile.trained_on = joined_fingerprints([*trained_on, *profile.training_sets(), *earlier])
         profile.answers = {}
         folder.save_profile(store_profile(profile, trainer.sample.states), profile.trained_on)
         with seeded(config.seed, 104):

@@ -15,11 +15,10 @@ from typing import Any, cast
 import numpy as np
 import polars as pl
 
-from torchtzmg import threads, workers
 from torchtzmg.data.episodes import GROUP, identifiers
 from torchtzmg.data.files import PARQUET, File, as_paths, list_files, name_of, read_file, reading
 from torchtzmg.data.logs import Logs, join_logs
-from torchtzmg.data.provenance import fingerprints, id_keys, joined_fingerprints
+from torchtzmg.data.provenance import id_keys
 from torchtzmg.data.reading import Options, infer_schema, load_logs, logs_from_sheet
 from torchtzmg.data.schema import Feature, Schema, sorted_labels
 from torchtzmg.data.sheet import Sheet
@@ -58,16 +57,6 @@ class Shards:
 
     def describe(self) -> str:
         return f"{len(self):,} shards, of which the first holds " * (len(self) > 1) + self[0].describe()
-
-    def each[Result](self, task: Callable[[Logs], Result]) -> list[Result]:
-        """Every shard's result. All processes must call this together, and each reads only its own share."""
-        if len(self) == 1:
-            return [task(self[0])]
-        share = workers.my_share(len(self))
-        return workers.gathered(dict(zip(share, threads.each(lambda index: task(self[index]), share), strict=True)))
-
-    def fingerprints(self) -> dict[str, np.ndarray]:
-        return joined_fingerprints(self.each(fingerprints))
 
     def after_first(self) -> Shards:
         return replace(self, loaders=self.loaders[1:])

@@ -1,27 +1,29 @@
 """Whether logs can answer the question."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from torchtzmg import workers
 from torchtzmg.data.blocks import originals
 from torchtzmg.data.checks import contradictions, players_correlated
 from torchtzmg.data.logs import Logs
 from torchtzmg.data.shards import Shards, open_logs
 from torchtzmg.data.states import States, mix_bits
 
+ShardTally = tuple[dict[str, np.ndarray], tuple[str, ...]]  # its numbers, and its doubts
+
 
 def inspect_logs(logs: Any) -> dict[str, Any]:
     """Sizes, outcomes, action counts, coverage and warnings, ready for JSON."""
     opened = open_logs(logs)
-    with workers.alone():
-        return summary_of(opened if isinstance(opened, Shards) else Shards.of(opened))
+    shards = opened if isinstance(opened, Shards) else Shards.of(opened)
+    return summary_of(shards, map(tally_of, shards))
 
 
-def summary_of(shards: Shards) -> dict[str, Any]:
-    first, whole = shards[0], _Tally(shards)
+def summary_of(shards: Shards, tallies: Iterable[ShardTally]) -> dict[str, Any]:
+    first, whole = shards[0], _Tally(tallies)
     schema, cut, coverage = first.schema, int((~whole["terminated"]).sum()), _coverage(whole)
     lengths, ended = whole["lengths"], whole["returns"][whole["terminated"]]
     players = range(0 if schema.controls else schema.players)
@@ -71,12 +73,16 @@ def summary_of(shards: Shards) -> dict[str, Any]:
 class _Tally:
     """A few numbers for each episode and each distinct state of every shard."""
 
-    def __init__(self, shards: Shards) -> None:
-        self._parts, doubts = zip(*shards.each(lambda logs: (_numbers_of(logs), logs.doubts)), strict=True)
+    def __init__(self, tallies: Iterable[ShardTally]) -> None:
+        self._parts, doubts = zip(*tallies, strict=True)
         self.doubts = dict.fromkeys(doubt for own in doubts for doubt in own)
 
     def __getitem__(self, name: str) -> np.ndarray:
         return np.concatenate([part[name] for part in self._parts])
+
+
+def tally_of(logs: Logs) -> ShardTally:
+    return _numbers_of(logs), logs.doubts
 
 
 def _numbers_of(logs: Logs) -> dict[str, np.ndarray]:
