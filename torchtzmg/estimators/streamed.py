@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from copy import deepcopy
 from itertools import batched
+from typing import Any
 
 from torchtzmg import threads, workers
 from torchtzmg.config import Estimator, EvaluateConfig
@@ -38,7 +39,7 @@ def streamed_values(
 
     Nuisances converge on the first piece. A later one takes its solved model as it stands, or else refines a copy.
     """
-    parts, solutions, converged = pieces(shards), [], []
+    parts, solutions, converged = pieces(shards), list[Solution](), list[tuple[dict[str, Any], tuple[bool, bool]]]()
 
     def estimates(nuisances: Nuisances, profile: Profile, final: bool) -> tuple[Fitted, dict[str, Estimate]]:
         fitted = nuisances.follow_profile(profile, final)

@@ -67,10 +67,14 @@ def _shows_gain(
     bearable = _BEARABLE * sample.usual_return
     if dynamics is None:  # without a model, a response looks one step ahead
         fitted, legal = nuisances.follow(opponent.duel(new, player) if opponent else new), sample.states.legal[rival]
-        q = fitted.q + (drl(fitted) - fitted.q.mean(0)) if drl else fitted.q
-        q = np.array([opponent.stage_games(own, player) for own in q]) if opponent else q
-        taken = [np.where(legal, action_values(q, own[player], rival), -np.inf).max(-1) for own in (old, new)]
-        gains = np.average(taken[0] - taken[1], axis=1, weights=sample.state_counts)
+        correction = drl(fitted) - fitted.q.mean(0) if drl else 0.0
+
+        def gain(q: np.ndarray) -> float:
+            q = opponent.stage_games(q, player) if opponent else q
+            taken = [np.where(legal, action_values(q, own[player], rival), -np.inf).max(-1) for own in (old, new)]
+            return float(np.average(taken[0] - taken[1], weights=sample.state_counts))
+
+        gains = np.array([gain(q + correction) for q in fitted.q])
         return _clear(gains, gains, bearable)
 
     def faced(table: Table) -> Table:
