@@ -4,9 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
+from real_states import Blind
 from support import SKEWED, SMALL, train
-from torch import nn
 
 import torchtzmg as tz
 from torchtzmg.config import TrainConfig
@@ -17,17 +16,6 @@ from torchtzmg.losses.stage_games import pessimism
 from torchtzmg.nuisances.choice import fit_nuisances
 from torchtzmg.nuisances.q_functions import Given
 from torchtzmg.trainers.minimax import MinimaxTrainer
-
-
-class Blind(nn.Module):
-    """The same outputs whatever the input."""
-
-    def __init__(self, shape, outputs):
-        super().__init__()
-        self.bias = nn.Parameter(torch.zeros(outputs))
-
-    def forward(self, inputs):
-        return self.bias.expand(len(inputs), -1)
 
 
 def test_the_policy_is_its_network_alone(monkeypatch):
