@@ -83,14 +83,42 @@ def test_ratings_by_a_sparse_column_keep_weights_across_pieces(monkeypatch):
     assert (found["decisions"], found["added"]) == (2, pytest.approx((0.5 - 30 * 0.5) / 31))
 
 
-@pytest.mark.parametrize("nuisances", ["tabular", "model"])
-def test_a_jackpot_outside_the_first_piece_marks_exploit(nuisances, monkeypatch):
-    monkeypatch.setattr("torchtzmg.nuisances.streaming.BLOCK_SHARDS", 1)
+def matching(jackpot=False):
+    """Three shards of matching pennies."""
     first, second = np.random.default_rng(0).integers(2, size=(2, 1200))
     shards = Shards.of(tz.load_logs(one_step(action_1=first, action_2=second, reward=1.0 * (first == second))), 400)
     lucky = replace(shards[2], reward=np.append(3000.0, shards[2].reward[1:]))
+    return replace(shards, loaders=[*shards.loaders[:2], lambda: lucky]) if jackpot else shards
+
+
+@pytest.mark.parametrize("nuisances", ["tabular", "model"])
+def test_a_jackpot_outside_the_first_piece_marks_exploit(nuisances, monkeypatch):
+    monkeypatch.setattr("torchtzmg.nuisances.streaming.BLOCK_SHARDS", 1)
     usual, marked = (
-        tz.exploitability(own, "uniform", nuisances=nuisances, effort=0.05)["drl"]
-        for own in (shards, replace(shards, loaders=[*shards.loaders[:2], lambda: lucky]))
+        tz.exploitability(matching(jackpot), "uniform", nuisances=nuisances, effort=0.05)["drl"]
+        for jackpot in (False, True)
     )
     assert usual.reliable and any("far outside" in warning for warning in marked.warnings)
+
+
+def test_the_bilevel_method_counts_what_it_cannot_hold(monkeypatch):
+    """The first shard is matching pennies. With the others, heads on heads pays 2, so player 2 plays heads less."""
+    monkeypatch.setattr("torchtzmg.nuisances.streaming.MOST_HELD_ROWS", 500)
+    shards = matching()
+    richer = shards.mapped(lambda logs: replace(logs, reward=logs.reward * (2 - logs.actions[:, 0])))
+    mixed = replace(shards, loaders=[shards.loaders[0], *richer.loaders[1:]])
+    run = train(mixed, 1, method="bilevel", rounds=20, caution=0)
+    assert run.profile.probs([])[1].ravel()[0] == pytest.approx(1 / (1 + 5 / 3), abs=0.04)
+    assert f"took {shards[0].n_episodes} episodes" in run.warnings[-1] and "were counted" in run.warnings[-1]
+    assert run.final["bound/exploitability"] > 0
+    assert "bound/exploitability" not in train(matching(jackpot=True), 1, method="bilevel").final
+
+
+@pytest.mark.parametrize("settings", [{"method": "fitted-q"}, {"method": "bilevel", "q_class": "rbf"}])
+def test_methods_that_hold_their_rows_say_how_many(settings, monkeypatch):
+    shards = matching()
+    assert not any("holds its rows" in warning for warning in train(shards, 1, rounds=1, **settings).warnings)
+    monkeypatch.setattr("torchtzmg.nuisances.streaming.MOST_HELD_ROWS", 1000)
+    said = f"took {len(shards[0]) + len(shards[1])} episodes at random. The rest went unused."
+    assert train(shards, 1, rounds=1, **settings).warnings[-1].endswith(said)
+    assert tz.evaluate(shards, "uniform", "bilevel").notes[-1].endswith(said)

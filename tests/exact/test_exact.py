@@ -117,3 +117,17 @@ def test_a_best_response_sees_the_view():
     seen = replace(pennies, views=Views(np.zeros(2, dtype=int), np.ones(2)))
     assert seen.best_response(np.eye(2), 0)[0] == 1
     assert seen.value((np.eye(2), np.eye(2))) == 1
+
+
+@pytest.mark.parametrize("player", [0, 1])
+@pytest.mark.parametrize("limits", [None, (-99.0, 99.0), (-0.5, 0.5)])
+def test_averaging_the_opponent_in_first_changes_no_response(player, limits, monkeypatch):
+    table = tz.make_game("random(states=6,actions=(3,4))").tabulated.table(0.8)[1]
+    rng = np.random.default_rng(player)
+    table = replace(
+        table, legal=tuple((rng.random(own.shape) < 0.6) | np.eye(1, own.shape[1], dtype=bool) for own in table.legal)
+    )
+    opponent = rng.dirichlet(np.ones(4 - player), 6)
+    swept = table.response_values(opponent, player, 1e-12, limits)
+    monkeypatch.setattr("torchtzmg.exact.tables._LARGE", 0)
+    assert table.response_values(opponent, player, 1e-12, limits) == pytest.approx(swept, abs=1e-9)

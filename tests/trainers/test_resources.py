@@ -51,6 +51,16 @@ def test_the_update_is_adamw():
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
 
 
+@pytest.mark.parametrize(("trend", "steps"), [(-0.01, 2000), (0.01, 450)])
+def test_a_fit_ends_early_only_if_held_out_rows_stop_gaining(trend, steps):
+    """The held-out loss jitters by three times what it gains from one look to the next."""
+    fitter, rates = Fitter(StackedMlp(1, [1, 1]), FitConfig(device="cpu"), 1.0), []
+    looks = iter(torch.arange(99) * trend + torch.arange(99) % 3 * 0.015)
+    fitter.descend = lambda loss, rate: rates.append(rate)
+    fitter.fit(lambda rows: torch.zeros(()), np.ones((1, 9)), 2000, anneal=True, judge=lambda: next(looks))
+    assert len(rates) == steps and rates[299] == 1 and 0 < rates[-1] < 0.01
+
+
 def test_threads_change_nothing(monkeypatch):
     monkeypatch.setattr("torchtzmg.exact.tables._LARGE", 0)
     logs, found, before = tz.collect("dribble", 100), [], torch.get_num_threads()

@@ -11,7 +11,7 @@ import numpy as np
 from torchtzmg import workers
 from torchtzmg.api.profiles import as_components, as_profile, discounting, spelt_out
 from torchtzmg.config import ESTIMATORS, Estimator, EvaluateConfig, ExploitConfig, make_config
-from torchtzmg.data.logs import Logs, join_logs
+from torchtzmg.data.logs import Logs
 from torchtzmg.data.preparing import sample_of
 from torchtzmg.data.provenance import fingerprints, id_keys, joined_fingerprints, seen_in_training
 from torchtzmg.data.shards import Shards, as_shards
@@ -24,7 +24,7 @@ from torchtzmg.estimators.value_interval import value_interval
 from torchtzmg.networks.building import seeded
 from torchtzmg.nuisances.choice import fit_nuisances
 from torchtzmg.nuisances.factories import Networks
-from torchtzmg.nuisances.streaming import LARGE_PIECE, pieces
+from torchtzmg.nuisances.streaming import LARGE_PIECE, as_many_as_fit, fate_of_the_rest, pieces, sample_note
 from torchtzmg.policies.profiles import LoggedProfile, Profile
 from torchtzmg.progress import announce, showing
 from torchtzmg.tracking.run_folder import RunFolder
@@ -71,7 +71,8 @@ def compare(
             estimates, nuisances = streamed_values(shards, loaded, scored, config, networks)
             notes, remarks = [*notes, *nuisances.notes], nuisances.remarks()
         if "bilevel" in names:
-            sample = sample_of(join_logs(list(shards)), config)
+            held, rest = as_many_as_fit(shards)
+            sample, notes = sample_of(held, config), [*notes, *sample_note(held, rest)]
             for own, profile in zip(estimates, loaded, strict=True):
                 own["bilevel"] = value_interval(sample, spelt_out(profile, shards[0], config), config, networks)
     values = {
@@ -121,9 +122,7 @@ def exploitability(
     with showing(progress), networks.torch_settings(config), seeded(config.seed, 6):
         nuisances = fit_nuisances(sample, config, networks, later=later, solvable=bool(labels))
         if later:
-            rest = (
-                "The moves of the others were counted in the model." if nuisances.dynamics else "The rest went unused."
-            )
+            rest = fate_of_the_rest(nuisances.dynamics is not None)
             notes.append(
                 f"Only the first of {len(joined)} pieces, with {first.n_episodes:,} episodes, was scored. {rest}"
             )

@@ -11,9 +11,9 @@ from torchtzmg.api.evaluation import evaluate, exploitability, one_step_discount
 from torchtzmg.api.profiles import as_components, as_profile, discounting
 from torchtzmg.config import FitConfig, TrainConfig, make_config, shared_settings
 from torchtzmg.data.logs import Logs
-from torchtzmg.data.provenance import digest, fingerprints, joined_fingerprints
+from torchtzmg.data.provenance import Fingerprints, digest, fingerprints, joined_fingerprints
 from torchtzmg.data.shards import Shards, as_shards
-from torchtzmg.data.summary import summary_of, tally_of
+from torchtzmg.data.summary import ShardTally, summary_of, tally_of
 from torchtzmg.envs.game import Game
 from torchtzmg.envs.registry import make_game
 from torchtzmg.envs.scoring import exact_score
@@ -97,8 +97,9 @@ def train(
     kept, held_out = shards.split(config.holdout, config.seed) if config.holdout else (shards, None)
     parts = as_components(components, kept, config, rules)
     with networks.torch_settings(config):
-        digests, trained_on = workers.each(digest, shards), workers.each(fingerprints, kept)
-        summary = summary_of(kept, workers.each(tally_of, kept))
+        digests, trained_on, tallies = zip(*workers.each(partial(_surveyed, config), shards), strict=True)
+        summary = summary_of(kept, tallies)
+        del tallies
     if workers.rank():
         with networks.torch_settings(config):
             trainer = None if workers.from_first() else build_trainer(kept, config, networks, parts, detection, given)
@@ -113,7 +114,7 @@ def train(
         "code": code
         | {"components": [len(own) for own in parts]}
         | {role: _name_of(own) for role, own in (("against", against), ("start_from", start_from))},
-        "logs": digests,
+        "logs": list(digests),
         "game": game if isinstance(game, str) else None,
     }
     if workers.from_first(resume and folder.finished_in_older_format):
@@ -138,6 +139,12 @@ def train(
                 _add_held_out(run, held_out.blocks()[0], config, networks)
         _write_results(run, folder, board, summary, rules)
     return _shared(run)
+
+
+def _surveyed(config: TrainConfig, shard: Logs) -> tuple[str, Fingerprints, ShardTally]:
+    """In one pass: what identifies the whole shard, and what is recorded of the part that is trained on."""
+    kept = shard.split(config.holdout, config.seed)[0] if config.holdout else shard
+    return digest(shard), fingerprints(kept), tally_of(kept)
 
 
 def _name_of(profile: Any) -> str | None:

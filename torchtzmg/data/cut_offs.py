@@ -10,7 +10,6 @@ from torchtzmg.data.sample import Sample
 from torchtzmg.errors import InputError
 
 _NEGLIGIBLE = 0.005  # a share of the rows that may be left out, sooner than borrow from states that are only near
-_APART = 1e3  # the distance between rows with other actions, or at another step of a horizon
 _ERRORS = 5.0
 _LEAST_ENDS, _MANY_ENDS, _NOTABLE_ENDS = 3, 20, 0.05  # endings at the last step: two counts, and a share of all
 _FITTED_ROWS, _ROWS_PER_WEIGHT = 10_000, 4
@@ -63,9 +62,14 @@ def _nearby(sample: Sample, rows: np.ndarray, donors: np.ndarray) -> np.ndarray:
     if (((logs.obs[rows] > logs.obs[donors].max(0)) | (logs.obs[rows] < logs.obs[donors].min(0))).mean(0) > 0.5).any():
         return np.full(len(rows), -1)
     kind = codes(*logs.actions.T, logs.step * bool(sample.horizon))
-    points = np.column_stack([comparable(sample.states.obs)[sample.state], _APART * kind])
-    found = donors[nearest(points[rows], points[donors])[:, 0]]
-    return np.where(kind[found] == kind[rows], found, -1)
+    points, found = comparable(sample.states.obs), np.full(len(rows), -1)
+    asking, giving = (np.argsort(kind[own], kind="stable") for own in (rows, donors))
+    kinds, starts = np.unique(kind[rows[asking]], return_index=True)
+    spans = np.searchsorted(kind[donors[giving]], [kinds, kinds + 1]).T
+    for asked, (start, stop) in zip(np.split(asking, starts[1:]), spans, strict=True):
+        if len(alike := donors[giving[start:stop]]):
+            found[asked] = alike[nearest(points[sample.state[rows[asked]]], points[sample.state[alike]])[:, 0]]
+    return found
 
 
 def _step_as_shown(logs: Logs) -> np.ndarray:

@@ -12,6 +12,7 @@ _ROWS_PER_STATE = 4  # with fewer, states are too thin to compare rows within th
 _BACKFITS = 10
 _MOST_AXES = 16  # wider observations are projected onto this many
 _SLACK = 0.5  # how much further than the nearest a neighbour may be: exact search is slow on many axes
+_TREE_AXES, _MOST_COMPARED = 8, 10_000  # on more axes, a tree is slower than comparing with so many rows
 
 
 class Evidence(NamedTuple):
@@ -75,8 +76,11 @@ def thinned(rows: np.ndarray, most: int) -> np.ndarray:
 
 def nearest(points: np.ndarray, among: np.ndarray, count: int = 1) -> np.ndarray:
     """`[points, count]`: the nearest rows of `among`."""
+    from scipy.cluster.vq import vq
     from scipy.spatial import KDTree
 
+    if count == 1 and among.shape[1] > _TREE_AXES and len(among) <= _MOST_COMPARED:
+        return vq(points, among, check_finite=False)[0][:, None]
     return KDTree(among, balanced_tree=False).query(points, list(range(1, count + 1)), eps=_SLACK)[1]
 
 

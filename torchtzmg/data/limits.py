@@ -7,6 +7,7 @@ MAX_CATEGORIES = 4096
 MAX_COLUMNS = 65_536
 MAX_UNPACKED_BYTES = 2_000_000_000  # from one compressed file
 MAX_CELLS = 30_000_000  # distinct states times pairs of actions, in memory at once
+MOST_HELD_ROWS = 1_000_000  # of streamed logs, for a method that needs its rows all at once
 MOST_LONE_STATES = 1000  # for a table of states that do not recur
 
 

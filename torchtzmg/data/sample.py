@@ -52,6 +52,7 @@ class Sample:
     notes: tuple[str, ...] = ()
     doubts: tuple[str, ...] = ()  # reasons to trust no result
     reference: Sample | None = None  # for a shard: the first shard, whose scaling all of them share
+    counted_range: tuple[float, float] = (0.0, 0.0)  # of the values that other shards allow, if they were counted
     point: np.ndarray | None = None  # per row, where states were merged: equal for rows that were truly alike
 
     @property
@@ -137,7 +138,7 @@ class Sample:
         steps = self.horizon or (self.logs.lengths.max() if self.gamma == 1 else np.inf)
         before = discounted_steps(self.gamma, steps - 1)
         last = self.gamma ** (steps - 1)
-        least, most = self.reference.value_range if self.reference else (0.0, 0.0)
+        least, most = self.reference.value_range if self.reference else self.counted_range
         return (
             float(min(least, reward.min(), along.min() * before + last * reward.min())),
             float(max(most, reward.max(), along.max() * before + last * reward.max())),

@@ -169,6 +169,26 @@ class Table:
         self, opponent: np.ndarray, player: int, tolerance: float, limits: tuple[float, float] | None = None
     ) -> np.ndarray:
         """Each state's value to player 1 under that response. With `limits`, no cell is worth less or more."""
+        if self.views is None and self.is_large and min(self.reward.shape[1:]) > 1 and (self.gamma < 1 or not limits):
+            values = self._facing(opponent, player)._swept_response(np.ones((len(opponent), 1)), player, tolerance)
+            if not limits or np.array_equal(q := self.backup(values), q.clip(*limits)):
+                return values
+        return self._swept_response(opponent, player, tolerance, limits)
+
+    def _facing(self, opponent: np.ndarray, player: int) -> Table:
+        """The player's own decision problem, with the opponent's policy averaged in: a sweep is then far shorter."""
+        states, cells = len(opponent), np.arange(self.reward.size, dtype=self.transitions.indices.dtype)
+        cells = np.moveaxis(cells.reshape(self.reward.shape), 1 + player, 1)
+        weights = np.broadcast_to(opponent[:, None], cells.shape).ravel()
+        starts = np.arange(0, cells.size + 1, cells.shape[-1], dtype=cells.dtype)
+        averaging = sparse.csr_array((weights, cells.ravel(), starts), (len(starts) - 1, cells.size))
+        reward = np.expand_dims(expected(self.reward, opponent, player), 2 - player)
+        legal = seated(self.legal[player], np.ones((states, 1), dtype=bool), player)
+        return replace(self, transitions=averaging @ self.transitions, reward=reward, legal=legal)
+
+    def _swept_response(
+        self, opponent: np.ndarray, player: int, tolerance: float, limits: tuple[float, float] | None = None
+    ) -> np.ndarray:
         barred = np.where(self.by_view(self.legal[player]), 0.0, -np.inf)
 
         def best(q: np.ndarray) -> np.ndarray:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from copy import deepcopy
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ _HELD_OUT_BATCH = 2048
 _WARM_UP_STEPS, _REDRAW_STEPS = 30, 100
 _DRAWS_AT_ONCE = 400_000  # for each member
 _WIDE = 32  # classes
+_LOOK_EVERY, _EARLIEST_FALL = 25, 300  # steps
 # Fits are short, so the second moment must adapt sooner than Adam's default lets it.
 _ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.99, "eps": 1e-8, "amsgrad": False, "maximize": False}
 
@@ -60,6 +62,27 @@ def drawn_seed() -> int:
     return int(torch.randint(2**62, (), device="cpu"))
 
 
+class _Annealing:
+    """The rate warms up, holds, and falls to 0 over the second half.
+
+    It falls sooner once doubling the steps has gained nothing by `judge`. At a high rate one look is noisy, so the
+    looks in the last half of the steps so far are set against those in the quarter before.
+    """
+
+    def __init__(self, steps: int, earliest: int, judge: Callable[[], float] | None) -> None:
+        self.end, self._falls_from, self._earliest, self._losses = steps, steps / 2, earliest, list[float]()
+        self._judge = judge if earliest < self._falls_from else None
+
+    def share(self, step: int) -> float:
+        """Of the largest rate. It is to be called once for each step, in order."""
+        if self._judge and step % _LOOK_EVERY == 0 and 0 < step < self._falls_from:
+            self._losses.append(self._judge())
+            _, before, lately = np.split(self._losses, [len(self._losses) // 4, len(self._losses) // 2])
+            if step >= self._earliest and lately.mean() >= before.mean():
+                self._falls_from, self.end = step, step + step // 2
+        return min(1, (step + 1) / _WARM_UP_STEPS, (self.end - step) / (self.end - self._falls_from))
+
+
 class Fitter:
     """A network with AdamW's moments. `rate` is its usual largest step size, which the user's setting replaces.
 
@@ -68,6 +91,7 @@ class Fitter:
 
     def __init__(self, network: nn.Module, config: FitConfig, rate: float, decay: float = 0.0) -> None:
         self.device, self._batch = pick_device(config.device), config.batch_size
+        self._earliest_fall = max(_EARLIEST_FALL, config.steps(_EARLIEST_FALL))
         self.network, self._rate = network.to(self.device), config.learning_rate or rate
         parameters: list[Tensor] = [parameter for parameter in network.parameters() if parameter.requires_grad]
         decaying = [p for p in parameters if decay and is_matrix(p)]
@@ -92,10 +116,12 @@ class Fitter:
         redraw: Callable[[], np.ndarray] | None = None,
         batches: int = 1,
         seed: int | None = None,
+        judge: Callable[[], Tensor] | None = None,
     ) -> None:
         """Take gradient steps on rows drawn by `weights`. With `held_out` weights, keep the best state on those.
 
-        `pace` multiplies the rate. With `anneal` the rate also warms up, and falls to 0 over the second half.
+        `pace` multiplies the rate. With `anneal` the rate also warms up and falls to 0, sooner if the held-out loss
+        from `judge` stops improving.
         `redraw` gives new weights now and then, and each step takes so many `batches`.
         """
         if not weights.any():
@@ -103,16 +129,15 @@ class Fitter:
         self._rng = np.random.default_rng(drawn_seed() if seed is None else seed)
         trial = None if held_out is None else self._draw(held_out, _HELD_OUT_BATCH)
         best_loss, best_state, misses = np.inf, None, 0
+        schedule = _Annealing(steps, self._earliest_fall, judge and partial(self._judged, judge))
         for step, rows in enumerate(self._batches(weights, steps, batches * self._batch, redraw)):
             threads.stop_if_abandoned()
-            value = loss(rows)
-            schedule = min(1, (step + 1) / _WARM_UP_STEPS, 2 * (1 - step / steps)) if anneal else 1
-            self.descend(value, self._rate * pace * schedule)
+            if step == schedule.end:
+                break
+            rate, value = self._rate * pace * (schedule.share(step) if anneal else 1), loss(rows)
+            self.descend(value, rate)
             if trial is not None and (steps - 1 - step) % max(1, steps // checks) == 0:
-                with torch.no_grad():
-                    self.network.eval()
-                    held_out_loss = loss(trial).item()
-                    self.network.train()
+                held_out_loss = self._judged(partial(loss, trial))
                 misses += 1
                 if held_out_loss < best_loss:
                     best_loss, best_state, misses = held_out_loss, deepcopy(self.network.state_dict()), 0
@@ -122,6 +147,13 @@ class Fitter:
             raise InputError("A network's loss became NaN or infinite. If the network is your own, check its outputs.")
         if best_state is not None:
             self.network.load_state_dict(best_state)
+
+    @torch.no_grad()
+    def _judged(self, loss: Callable[[], Tensor]) -> float:
+        self.network.eval()
+        value = loss().item()
+        self.network.train()
+        return value
 
     def _batches(
         self, weights: np.ndarray, steps: int, size: int, redraw: Callable[[], np.ndarray] | None

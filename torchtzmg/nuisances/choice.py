@@ -71,8 +71,11 @@ def fit_nuisances(
     if also is not None:
         images[0] = sample = sample.including(also)
     dynamics, notes = (None, []) if source == "network" else fit_dynamics(images, model, config, later)
+    if model and for_planning:  # no other piece will need its priors, which are as large as the tables
+        model = replace(model, priors=[])
     if dynamics and model and not for_planning:
-        sample, dynamics = model.viewed(replace(sample, doubts=dynamics.sample.doubts), dynamics)
+        sample = replace(sample, doubts=dynamics.sample.doubts, counted_range=dynamics.sample.counted_range)
+        sample, dynamics = model.viewed(sample, dynamics)
     elif dynamics:
         sample = dynamics.sample
     behaviour = Behaviour(

@@ -34,9 +34,19 @@ _UNVISITED = 1e-6  # the weight of a view that no row starts from
 _SHARDS_AT_ONCE = 4
 _OUTSIZED = 1.0  # how far a later piece's rewards may lie outside the first one's range, as a multiple of it
 _NOTABLE = 1e-3  # a share of unused rows that is worth a warning
-Tally = tuple[
-    list[Counts], np.ndarray
-]  # each fold's counts; the rows that were left out, those with outsized rewards, and all
+
+
+@dataclass(frozen=True)
+class _Tally:
+    """Of some pieces of the logs."""
+
+    counts: list[Counts]  # by fold
+    rows: np.ndarray  # how many were left out, had outsized rewards, and were seen
+    value_range: tuple[float, float]
+
+    def __add__(self, other: _Tally) -> _Tally:
+        counts, ends = list(map(add, self.counts, other.counts, strict=True)), self.value_range + other.value_range
+        return _Tally(counts, self.rows + other.rows, (min(ends), max(ends)))
 
 
 @dataclass(frozen=True)
@@ -137,21 +147,22 @@ def fit_dynamics(
         ends = sample.logs.reward.min(), sample.logs.reward.max()
         least, most = np.add(ends, _OUTSIZED * np.array([-1, 1]) * np.ptp([*ends, 0]))
 
-        def tally(shard: Sample) -> Tally:
+        def tally(shard: Sample) -> _Tally:
             moved, far = placed(shard)
             inside, reward = _within(shard, far, distance.max()), shard.logs.reward * (1 - 2 * shard.swapped)
             rows = [(~inside).sum(), ((reward < least) | (reward > most)).sum(), len(inside)]
-            return Counts.by_fold(moved, inside), np.array(rows)
+            return _Tally(Counts.by_fold(moved, inside), np.array(rows), shard.value_range)
 
-        def counted(index: int) -> Tally:
-            return reduce(_added, map(tally, images_of(sample_of(later[index], config, sample))))
+        def counted(index: int) -> _Tally:
+            return reduce(add, map(tally, images_of(sample_of(later[index], config, sample))))
 
-        counts, (outside, outsized, seen) = _with_later_shards(counts, counted, len(later))
+        total = _with_later_shards(_Tally(counts, np.zeros(3), sample.value_range), counted, len(later))
+        counts, (outside, outsized, seen) = total.counts, total.rows
         unused = float(outside / seen)
         doubt = (
             "Later shards hold rewards far outside the first piece's, by which errors are judged. Raise --shard-rows."
         )
-        coarse = replace(coarse, doubts=coarse.doubts + (doubt,) * bool(outsized))
+        coarse = replace(coarse, doubts=coarse.doubts + (doubt,) * bool(outsized), counted_range=total.value_range)
     note = (
         f"{unused:.1%} of the later shards' rows are at states that the model does not hold, and went unused. "
         "Raise --shard-rows, or pass --nuisances network."
@@ -165,14 +176,9 @@ def _within(sample: Sample, distance: np.ndarray, reach: float) -> np.ndarray:
     return near[sample.state] & near[sample.next_state]
 
 
-def _added(first: Tally, second: Tally) -> Tally:
-    return list(map(add, first[0], second[0], strict=True)), first[1] + second[1]
-
-
-def _with_later_shards(counts: list[Counts], counted: Callable[[int], Tally], shards: int) -> Tally:
+def _with_later_shards(first: _Tally, counted: Callable[[int], _Tally], shards: int) -> _Tally:
     """Every process's counts added."""
-    own, share = list[Tally](), workers.my_share(shards)
+    own, share = list[_Tally](), workers.my_share(shards)
     for start in range(0, len(share), _SHARDS_AT_ONCE):
-        own = [reduce(_added, own + threads.each(counted, share[start : start + _SHARDS_AT_ONCE]))]
-    everyone = (tally for tallies in workers.gathered({workers.rank(): own}) for tally in tallies)
-    return reduce(_added, everyone, (counts, np.zeros(3)))
+        own = [reduce(add, own + threads.each(counted, share[start : start + _SHARDS_AT_ONCE]))]
+    return reduce(add, (tally for tallies in workers.gathered({workers.rank(): own}) for tally in tallies), first)

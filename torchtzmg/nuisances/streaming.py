@@ -8,8 +8,8 @@ import numpy as np
 
 from torchtzmg.config import FitConfig
 from torchtzmg.data.cells import cell_shape
-from torchtzmg.data.limits import MAX_CELLS
-from torchtzmg.data.logs import Logs
+from torchtzmg.data.limits import MAX_CELLS, MOST_HELD_ROWS
+from torchtzmg.data.logs import Logs, join_logs
 from torchtzmg.data.preparing import sample_of
 from torchtzmg.data.shards import BLOCK_SHARDS, Shards
 from torchtzmg.data.states import States
@@ -22,6 +22,7 @@ from torchtzmg.nuisances.ratios import ModelRatio
 
 _REPEATING = 0.5  # distinct states per row, below which further shards add few new ones
 _CELLS_AT_ONCE = MAX_CELLS // 20
+_MOST_HELD_CELLS = MAX_CELLS * 3 // 4  # the states at which games were cut off come on top
 LARGE_PIECE = MAX_CELLS // 6  # cells: for results that gain from seeing many rows together
 
 
@@ -29,13 +30,38 @@ def pieces(shards: Shards, most_cells: int = _CELLS_AT_ONCE) -> Shards:
     """Shards joined as far as arrays over all their states and moves stay small. Merging repeated states saves room."""
     if len(shards) == 1:
         return shards
-    first = shards[0]
-    states = len(States(first.schema, first.obs, first.legal).distinct()[0])
-    cells, repeats = (
-        states * int(np.prod(cell_shape(first.schema.n_actions, bool(first.schema.seats)))),
-        states < _REPEATING * len(first),
-    )
+    cells, repeats = _extent(shards[0])
     return shards.blocks(BLOCK_SHARDS if repeats else max(1, min(BLOCK_SHARDS, most_cells // cells)))
+
+
+def as_many_as_fit(shards: Shards) -> tuple[Logs, Shards]:
+    """For methods that need their rows all at once: a fair sample of bounded size, and the shards that are left."""
+    held, rows, cells = list[Logs](), 0, 0
+    for shard in shards:
+        own, repeats = _extent(shard) if len(shards) > 1 else (0, True)
+        rows, cells = rows + len(shard), cells + own * (not repeats)
+        if held and (rows > MOST_HELD_ROWS or cells > _MOST_HELD_CELLS):
+            break
+        held.append(shard)
+    return join_logs(held), replace(shards, loaders=shards.loaders[len(held) :])
+
+
+def sample_note(held: Logs, rest: Shards, counted: bool = False) -> list[str]:
+    taken = (
+        f"The method that was asked for holds its rows in memory, so it took {held.n_episodes:,} episodes at random."
+    )
+    return [f"{taken} {fate_of_the_rest(counted)}"] * bool(rest)
+
+
+def fate_of_the_rest(counted: bool) -> str:
+    return "The moves of the others were counted in the model." if counted else "The rest went unused."
+
+
+def _extent(shard: Logs) -> tuple[int, bool]:
+    """Its states times their cells, and whether its states repeat."""
+    states = len(States(shard.schema, shard.obs, shard.legal).distinct()[0])
+    pairs = int(np.prod(cell_shape(shard.schema.n_actions, bool(shard.schema.seats))))
+    return states * pairs, states < _REPEATING * len(shard)
 
 
 def carried_over(first: Nuisances, logs: Logs, config: FitConfig, networks: Networks) -> Nuisances:

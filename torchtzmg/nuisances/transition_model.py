@@ -7,7 +7,7 @@ If neither is clearly better, the folds use them in turn, so that where they dif
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,7 +20,7 @@ from torchtzmg.data.sample import Sample
 from torchtzmg.data.states import States, row_keys
 from torchtzmg.networks.building import Ensemble, Factory, Layers, build_network, pick_device
 from torchtzmg.networks.encoding import Encoder
-from torchtzmg.networks.fitting import Fitter, Loss, drawn_seed, training_weights
+from torchtzmg.networks.fitting import Fitter, drawn_seed, training_weights
 from torchtzmg.nuisances.calibration import Calibration
 from torchtzmg.nuisances.cell_inputs import CellInputs
 from torchtzmg.nuisances.heads import ChangeHead, EndingHead, unlogged_states
@@ -35,9 +35,11 @@ _GATED_DECAY, _GATED_LASSO = 0.3, 3e-3  # at _FEW_ROWS; both ease as logs grow, 
 _FEW_ROWS, _DECAY_POWER, _LASSO_POWER, _LEAST_SCARCITY = 6000, 0.7, 0.4, 0.03
 _UNLOGGED_BATCH = 32
 _CLEARLY = 2.0  # standard errors
-_CALIBRATION_ROWS = 100_000
+_CALIBRATION_ROWS, _TRIAL_ROWS = 100_000, 5000
 _CELLS_AT_ONCE = 2048
 _MANY_PAIRS, _DRAWS_PER_STATE, _LEAST_DRAWS = 256, 4096, 4  # past so many pairs, each keeps only a few changes
+
+Misfit = Callable[[Tensor, Tensor, Tensor], Tensor]  # from rows, and what `_batch` gives for them
 
 
 @dataclass(frozen=True)
@@ -76,10 +78,10 @@ class TransitionModel:
         self._rulebooks = [self._fit_rules(board, fold, cell) for fold in range(sample.n_folds)] if board else []
         self._calibrate()
 
-    def _batch(self, rows: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
-        """The inputs for the rows and for some unlogged cells, and those cells."""
+    def _batch(self, rows: Tensor, generator: torch.Generator | None) -> tuple[Tensor, Tensor]:
+        """The inputs for the rows and, with a generator, for some unlogged cells; and those cells."""
         fed, count = self._feed(self._cells.take(rows)), self._unlogged_cells
-        if not count:
+        if not (count and generator):
             return fed, rows[:, :0]
         unlogged = torch.randint(count, (len(rows), _UNLOGGED_BATCH), generator=generator, device=self._device)
         return torch.cat([fed, self._unlogged_feed(unlogged)], dim=1), unlogged
@@ -95,50 +97,68 @@ class TransitionModel:
         shape = tuple(self._feed(self._cells[:1]).shape[1:])
         return build_network(self._factory, "model_network", self._config.folds, shape, outputs, _HIDDEN, layers)
 
-    def _fit(self, network: Ensemble, loss: Loss, steps: float, decay: float = 0.0) -> Callable[[], Ensemble]:
+    def _fit(
+        self, network: Ensemble, misfit: Misfit, penalty: Callable[[], Any], steps: float, decay: float = 0.0
+    ) -> Callable[[], Ensemble]:
         """Everything is drawn or seeded here, so that the fit itself can run beside another."""
-        fitter, seed = Fitter(network, self._config, _OWN_NETWORK_RATE if self._factory else _RATE, decay), drawn_seed()
+        generator, seed = torch.Generator(self._device).manual_seed(drawn_seed()), drawn_seed()
+        fitter = Fitter(network, self._config, _OWN_NETWORK_RATE if self._factory else _RATE, decay)
         count = self._config.steps(np.clip(steps, _LEAST_STEPS, _MOST_STEPS))
+        trial = torch.tensor(self._held_out(_TRIAL_ROWS), device=self._device)
+
+        def loss(rows: Tensor) -> Tensor:
+            return misfit(rows, *self._batch(rows, generator)) + penalty()
+
+        def judge() -> Tensor:
+            return misfit(trial, *self._batch(trial, None))
 
         def fit() -> Ensemble:
-            fitter.fit(loss, self._weights, count, anneal=True, seed=seed)
+            # A network of the user's own may be slow to start, so it takes all its steps.
+            judged = trial.numel() and not self._factory
+            fitter.fit(loss, self._weights, count, anneal=True, seed=seed, judge=judge if judged else None)
             return network.eval()
 
         return fit
 
-    def _batches(self) -> Callable[[Tensor], tuple[Tensor, Tensor]]:
-        return partial(self._batch, generator=torch.Generator(self._device).manual_seed(drawn_seed()))
-
     def _gated_fit(self, steps: float) -> Callable[[], Ensemble]:
         ending, columns = self._ending, self._inputs.encoder.groups
-        network, batch = self._network(ending.width + self._change.width, "gated"), self._batches()
+        network = self._network(ending.width + self._change.width, "gated")
         scarcity = np.clip(_FEW_ROWS / self._sample.usable.sum(), _LEAST_SCARCITY, 1)
 
-        def loss(rows: Tensor) -> Tensor:
-            fed, unlogged = batch(rows)
+        def misfit(rows: Tensor, fed: Tensor, unlogged: Tensor) -> Tensor:
             labels = torch.cat([self._change.labels.take(rows), torch.full_like(unlogged, -1)], dim=1)
             endings, _, losses = self._foretold(
                 network, fed, self._change.of_rows(rows, unlogged // self._pairs), labels
             )
             moving = losses.sum() / rows.numel()
-            # Each hidden unit should look at few columns, so that what it learns holds elsewhere too.
-            lasso = _GATED_LASSO * scarcity**_LASSO_POWER * network.input_norms(columns, per_unit=True) / len(rows)
-            return ending.loss(endings, rows, unlogged) + moving + lasso
+            return ending.loss(endings, rows, unlogged) + moving
 
-        return self._fit(network, loss, steps, _GATED_DECAY * scarcity**_DECAY_POWER)
+        def lasso() -> Tensor | float:
+            """Each hidden unit should look at few columns, so that what it learns holds elsewhere too."""
+            weight = _GATED_LASSO * scarcity**_LASSO_POWER
+            return weight * network.input_norms(columns, per_unit=True) / self._config.folds
+
+        return self._fit(network, misfit, lasso, steps, _GATED_DECAY * scarcity**_DECAY_POWER)
 
     def _smooth_fit(self, steps: float) -> Callable[[], Ensemble]:
         network, columns = self._network(self._ending.width, "smooth"), self._inputs.encoder.groups
-        count, batch = self._sample.usable.sum() * self._config.folds, self._batches()
+        count = self._sample.usable.sum() * self._config.folds
 
-        def loss(rows: Tensor) -> Tensor:
-            fed, unlogged = batch(rows)
-            prior = _SMOOTH_PRIOR * network.squared_norm() + _SMOOTH_LASSO * network.input_norms(
-                columns, per_unit=False
-            )
-            return self._ending.loss(network(fed), rows, unlogged) + prior / count
+        def misfit(rows: Tensor, fed: Tensor, unlogged: Tensor) -> Tensor:
+            return self._ending.loss(network(fed), rows, unlogged)
 
-        return self._fit(network, loss, steps)
+        def prior() -> Tensor | float:
+            squares = _SMOOTH_PRIOR * network.squared_norm()
+            return (squares + _SMOOTH_LASSO * network.input_norms(columns, per_unit=False)) / count
+
+        return self._fit(network, misfit, prior, steps)
+
+    def _held_out(self, most: int) -> np.ndarray:
+        """`[folds, count]`: equally many rows of each fold, and at most so many in all."""
+        sample = self._sample
+        folds = [np.flatnonzero(sample.usable & (sample.fold == fold)) for fold in range(sample.n_folds)]
+        count = min(*map(len, folds), most // len(folds))
+        return np.array([sample.drawn(own, count) for own in folds])
 
     @torch.no_grad()
     def _fit_rules(self, board: Board, fold: int, distinct_cell: np.ndarray) -> Rulebook:
@@ -169,13 +189,10 @@ class TransitionModel:
 
     @torch.no_grad()
     def _calibrate(self) -> None:
-        """On equally many rows of each fold, as foretold by the members that never saw them."""
-        sample = self._sample
-        folds = [np.flatnonzero(sample.usable & (sample.fold == fold)) for fold in range(sample.n_folds)]
-        count = min(*map(len, folds), _CALIBRATION_ROWS // len(folds))
-        held_out = np.array([sample.drawn(own, count) for own in folds])
+        """On rows as foretold by the members that never saw them."""
+        sample, held_out = self._sample, self._held_out(_CALIBRATION_ROWS)
         rows, outputs = torch.tensor(held_out, device=self._device), self._row_outputs(held_out)
-        if self._rulebooks and count:
+        if self._rulebooks and held_out.size:
             verdicts = self._verdicts(self._points[sample.state[held_out]], sample.pair[held_out], outputs[2])
             ending = self._ending.labels.take(rows), self._inputs.tensor(~self._ending.endings.goes_on)
             change = self._change.labels.take(rows), self._inputs.tensor(np.zeros(len(self.changes)))

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torchtzmg.config import TrainConfig
 from torchtzmg.data.sample import Sample
 from torchtzmg.data.schema import Pair
+from torchtzmg.data.shards import Shards
 from torchtzmg.errors import InputError
 from torchtzmg.estimators.exploitability_bound import exploitability_bound
 from torchtzmg.estimators.lessons import lessons
@@ -47,27 +48,35 @@ _TABLE_MIRROR_STEPS, _TABLE_STEPS = 25, 150  # a table's q is worth following st
 _GAUSSIAN_RATE, _REFIT_PACE = 5e-3, 0.4
 
 
-def bilevel_trainer(sample: Sample, config: TrainConfig, networks: Networks, detection: Detection | None) -> Trainer:
+def bilevel_trainer(
+    sample: Sample, config: TrainConfig, networks: Networks, detection: Detection | None, rest: Shards | None = None
+) -> Bilevel:
+    """The moves in the `rest` of the logs are counted if q is held near a model."""
     chosen, adversarial = q_class(sample, config, networks, detection is not None)
     config = replace(config, q_class=chosen, adversary="network" if adversarial else "closed-form")  # type: ignore[arg-type]
     kind = DiscreteBilevel if sample.logs.controls is None else ContinuousBilevel
-    return kind(sample, config, networks, detection or quadratic)
+    return kind(sample, config, networks, detection or quadratic, rest)
 
 
 class Bilevel(Trainer):
     usual_rounds = 20
 
-    def __init__(self, sample: Sample, config: TrainConfig, networks: Networks, detection: Detection) -> None:
+    def __init__(
+        self, sample: Sample, config: TrainConfig, networks: Networks, detection: Detection, rest: Shards | None
+    ) -> None:
         super().__init__(sample, config)
         self._penalty, self._iterates = Penalty.of(sample, config), list[dict[str, Tensor]]()
         self._critics: list[Critic] = []
-        self._nuisances = None
+        self._nuisances, self.counted_rest = None, False
         if config.q_class in ("table", "model"):
             source = replace(config, nuisances="tabular") if config.q_class == "table" else config
             used = Networks(model_network=networks.model_network, behaviour_network=networks.behaviour_network)
-            self._nuisances = fit_nuisances(sample, source, used, for_planning=config.policy_class == "network")
+            planning, rest = config.policy_class == "network", rest if config.q_class == "model" else None
+            self._nuisances = fit_nuisances(sample, source, used, for_planning=planning, later=rest)
             self.sample = sample = self._nuisances.sample
             model = self._nuisances.dynamics if config.q_class == "model" else None
+            self.counted_rest = bool(rest and model)
+            self.warnings = [*self._nuisances.notes, *sample.doubts]
             self._critics = [ModelCritic(sample, self._penalty, model) if model else TableCritic(sample, self._penalty)]
             return
         networks.refuse_unused(f"The class {config.q_class!r}", *vars(networks).keys() - {"model_network"})
@@ -126,13 +135,15 @@ class DiscreteBilevel(Bilevel):
     Where evidence is thin both are pulled toward the clone: a free rival would chase the errors of q.
     """
 
-    def __init__(self, sample: Sample, config: TrainConfig, networks: Networks, detection: Detection) -> None:
-        super().__init__(sample, config, networks, detection)
+    def __init__(
+        self, sample: Sample, config: TrainConfig, networks: Networks, detection: Detection, rest: Shards | None
+    ) -> None:
+        super().__init__(sample, config, networks, detection, rest)
         behaviour = (
             self._nuisances.behaviour if self._nuisances else Behaviour(sample, config, networks.behaviour_network)
         )
         self._clone = behaviour.clone
-        self.warnings += behaviour.notes
+        self.warnings += [] if self._nuisances else behaviour.notes
         encoder = self._nuisances.encoder if self._nuisances else None
         self._class = policy_class(self.sample, config, config.policy_class, networks.policy_network, (), encoder)
         self._rivals = [log_policy(policy) for policy in self._clone[::-1]]
@@ -195,7 +206,8 @@ class DiscreteBilevel(Bilevel):
             self._class.policies(self._class.logits()),
         )
         overlap = untried_share(self.sample, dynamics, policies)
-        if self.sample.logs.schema.players == 1:
+        # The bound's errors and range come from the rows that are held, so the rest must be like them.
+        if self.sample.logs.schema.players == 1 or (self.counted_rest and self.sample.doubts):
             return overlap
         bound = trivial = float(np.ptp(self.sample.value_range))
         if dynamics and self.config.iterate == "last":
@@ -216,8 +228,10 @@ class DiscreteBilevel(Bilevel):
 class ContinuousBilevel(Bilevel):
     """The mirror step reweights actions drawn from the policy, and the Gaussian is refitted to them."""
 
-    def __init__(self, sample: Sample, config: TrainConfig, networks: Networks, detection: Detection) -> None:
-        super().__init__(sample, config, networks, detection)
+    def __init__(
+        self, sample: Sample, config: TrainConfig, networks: Networks, detection: Detection, rest: Shards | None
+    ) -> None:
+        super().__init__(sample, config, networks, detection, rest)
         networks.refuse_unused("Learning continuous actions", "q_network", "ratio_network", "policy_network")
         if config.policy_class != "network" or sample.logs.controls is None:
             raise InputError("Continuous actions need the policy class 'network'.")
