@@ -14,6 +14,7 @@ import torchtzmg as tz
 from torchtzmg.cli.main import main
 from torchtzmg.data.shards import Shards
 from torchtzmg.data.sources import open_sheet
+from torchtzmg.nuisances.streaming import as_many_as_fit
 
 SETTINGS = {"gamma": 0.6, "nuisances": "tabular", "progress": False}
 
@@ -122,3 +123,22 @@ def test_methods_that_hold_their_rows_say_how_many(settings, monkeypatch):
     said = f"took {len(shards[0]) + len(shards[1])} episodes at random. The rest went unused."
     assert train(shards, 1, rounds=1, **settings).warnings[-1].endswith(said)
     assert tz.evaluate(shards, "uniform", "bilevel").notes[-1].endswith(said)
+
+
+def test_a_later_shard_need_not_be_enough_by_itself(monkeypatch):
+    monkeypatch.setattr("torchtzmg.nuisances.streaming.MOST_HELD_ROWS", 1)
+    shards = matching()
+    few = shards[1].select(np.arange(shards[1].n_episodes) < 3)
+    run = train(replace(shards, loaders=[shards.loaders[0], lambda: few]), 1, method="bilevel", rounds=1)
+    assert "were counted" in run.warnings[0]
+
+
+def test_states_that_shards_share_take_room_once(monkeypatch):
+    monkeypatch.setattr("torchtzmg.nuisances.streaming._MOST_HELD_CELLS", 4 * 200)
+    place, first, second = np.random.default_rng(0).integers([[200], [2], [2]], size=(3, 1200))
+    logs = tz.load_logs(one_step(obs_place=place, action_1=first, action_2=second, reward=first))
+    held, rest = as_many_as_fit(Shards.of(logs, 100))
+    assert (len(held), len(rest)) == (1200, 0)
+    monkeypatch.setattr("torchtzmg.nuisances.streaming._MOST_HELD_CELLS", 4 * 150)
+    held, rest = as_many_as_fit(Shards.of(logs, 100))
+    assert 100 < len(np.unique(held.obs)) <= 150 and len(held) + sum(map(len, rest)) == 1200

@@ -4,6 +4,7 @@ import pytest
 from support import SKEWED, chain
 
 import torchtzmg as tz
+from torchtzmg.data.dependence import nearest
 from torchtzmg.data.provenance import fingerprints, seen_in_training
 
 
@@ -57,3 +58,9 @@ def test_renumbered_logs_lose_only_as_many_short_games_as_were_trained_on():
     trained = fingerprints(load(games(1000, 300, 0, seed=0)))
     assert seen(load(games(1000, 300, 5000, seed=0), games(1000, 300, 7000, seed=1)), trained).sum() == 1000
     assert not seen(load(games(1000, 600, 0, seed=1)), trained).any()
+
+
+@pytest.mark.parametrize("axes", [2, 12])
+def test_the_nearest_row_is_found_on_few_axes_and_many(axes):
+    among = np.random.default_rng(0).normal(size=(2000, axes))
+    assert nearest(among[::-3] + 1e-6, among)[:, 0].tolist() == list(range(1999, -1, -3))

@@ -13,6 +13,7 @@ _BACKFITS = 10
 _MOST_AXES = 16  # wider observations are projected onto this many
 _SLACK = 0.5  # how much further than the nearest a neighbour may be: exact search is slow on many axes
 _TREE_AXES, _MOST_COMPARED = 8, 10_000  # on more axes, a tree is slower than comparing with so many rows
+_DISTANCES_AT_ONCE = 500_000
 
 
 class Evidence(NamedTuple):
@@ -80,7 +81,8 @@ def nearest(points: np.ndarray, among: np.ndarray, count: int = 1) -> np.ndarray
     from scipy.spatial import KDTree
 
     if count == 1 and among.shape[1] > _TREE_AXES and len(among) <= _MOST_COMPARED:
-        return vq(points, among, check_finite=False)[0][:, None]
+        blocks = np.array_split(points, 1 + len(points) * len(among) // _DISTANCES_AT_ONCE)
+        return np.concatenate([vq(block, among, check_finite=False)[0] for block in blocks])[:, None]
     return KDTree(among, balanced_tree=False).query(points, list(range(1, count + 1)), eps=_SLACK)[1]
 
 

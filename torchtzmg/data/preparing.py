@@ -15,24 +15,28 @@ from torchtzmg.data.states import States
 from torchtzmg.errors import InputError
 
 
-def make_sample(logs: Logs, gamma: float, horizon: int | None = None, folds: int = 5, seed: int = 0) -> Sample:
+def make_sample(
+    logs: Logs, gamma: float, horizon: int | None = None, folds: int = 5, seed: int = 0, reference: Sample | None = None
+) -> Sample:
+    """With a `reference` the logs are a later piece, which need not be enough to learn from by itself."""
+    alone = reference is None
     if not 0 <= gamma <= 1:
         raise InputError(f"The discount gamma must be between 0 and 1, not {gamma}.")
     if horizon is not None:
         if horizon < 1:
             raise InputError(f"The horizon must be at least 1, not {horizon}.")
         logs = logs.select(np.ones(logs.n_episodes, dtype=bool), horizon)
-        if not logs.terminated.any():
+        if alone and not logs.terminated.any():
             raise InputError(
                 f"No episode reaches the horizon of {horizon}; the longest has {logs.lengths.max()} steps."
             )
-    if gamma == 1 and not logs.terminated.any():
+    if alone and gamma == 1 and not logs.terminated.any():
         raise InputError(
             "A discount of 1 needs games that end, and these are all cut off. Lower gamma, or give a horizon."
         )
     block, copies = blocks(logs, gamma, horizon, folds)
     unit, what = (block, "episodes") if logs.group is None else (logs.group_index[logs.episode], "groups")
-    if folds > unit.max() + 1:
+    if alone and folds > unit.max() + 1:
         raise InputError(f"{folds} folds need at least {folds} {what}, but the logs have {unit.max() + 1}.")
     continued = ~logs.terminated & ~np.isnan(logs.last_obs).any(1)
     masks = None
@@ -55,7 +59,7 @@ def make_sample(logs: Logs, gamma: float, horizon: int | None = None, folds: int
     sample = Sample(logs, gamma, horizon, folds, states, *by_row, notes=notes, doubts=logs.doubts)
     if horizon is None:
         refuse_hidden_clock(sample)
-    return completed(sample, seed)
+    return replace(completed(sample, seed), reference=reference)
 
 
 def _movers(states: States, state: np.ndarray, step: np.ndarray) -> np.ndarray | None:
@@ -77,7 +81,7 @@ def sample_of(logs: Logs, config: FitConfig, reference: Sample | None = None) ->
     """As learners and estimators take it: centred, and balanced against drift."""
     if config.gamma is None:
         raise TypeError("The discount must be settled before a sample is made.")
-    sample = replace(make_sample(logs, config.gamma, config.horizon, config.folds, config.seed), reference=reference)
+    sample = make_sample(logs, config.gamma, config.horizon, config.folds, config.seed, reference)
     return balanced(_centred(sample), config.behaviour != "fitted")
 
 

@@ -61,10 +61,11 @@ def fit_nuisances(
     if not for_planning or config.nuisances in ("tabular", "network"):  # only a model's anchors can stand in
         sample.states.check_size()
     images = images_of(sample)
+    growth = 1 + (len(later) * len(later[0]) / len(sample.logs) if later and sample.states.in_turns else 0)
     source, encoder, model = (
         (earlier.source, earlier.encoder, earlier.model)
         if earlier
-        else _chosen(with_images(images), config, networks, for_planning, solvable, 1 + len(later or ()), also)
+        else _chosen(with_images(images), config, networks, for_planning, solvable, growth, also)
     )
     for image in images[1:] if source == "tabular" else ():
         images[0] = sample = sample.including(image.states)
@@ -105,10 +106,13 @@ def _chosen(
     networks: Networks,
     for_planning: bool,
     solvable: bool,
-    pieces: int,
+    growth: float,
     also: States | None,
 ) -> tuple[str, Encoder, Model | None]:
-    """Where Q and the ratio come from, how networks see a state, and the model if that is the source."""
+    """Where Q and the ratio come from, how networks see a state, and the model if that is the source.
+
+    `growth` is the size of a board game's whole logs, as a multiple of the sample.
+    """
     source, insisted = config.nuisances, config.nuisances == "model" or networks.model_network is not None
     if source == "tabular":
         networks.refuse_unused("nuisances='tabular'", "policy_network")
@@ -124,7 +128,7 @@ def _chosen(
     encoder = learn_encoder(sample, config, any_policy) if narrow else Encoder.fit(sample.states)
     if source == "network":
         return source, encoder, None
-    if narrow and not insisted and _positions(sample, encoder) * pieces > _MOST_POSITIONS:
+    if narrow and not insisted and _positions(sample, encoder) * growth > _MOST_POSITIONS:
         return "network", encoder, None
     abstentions = Abstentions.found(sample, encoder.coordinates) if narrow and for_planning else None
     sample = abstentions.narrowing(sample) if abstentions else sample

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from torchtzmg.config import FitConfig
-from torchtzmg.data.cells import cell_shape
+from torchtzmg.data.cells import cell_shape, take_turns
 from torchtzmg.data.limits import MAX_CELLS, MOST_HELD_ROWS
 from torchtzmg.data.logs import Logs, join_logs
 from torchtzmg.data.preparing import sample_of
@@ -30,17 +30,20 @@ def pieces(shards: Shards, most_cells: int = _CELLS_AT_ONCE) -> Shards:
     """Shards joined as far as arrays over all their states and moves stay small. Merging repeated states saves room."""
     if len(shards) == 1:
         return shards
-    cells, repeats = _extent(shards[0])
-    return shards.blocks(BLOCK_SHARDS if repeats else max(1, min(BLOCK_SHARDS, most_cells // cells)))
+    first = shards[0]
+    states = len(_state_keys(first))
+    repeats, room = states < _REPEATING * len(first), most_cells // (states * _cells_per_state(first))
+    return shards.blocks(BLOCK_SHARDS if repeats else max(1, min(BLOCK_SHARDS, room)))
 
 
 def as_many_as_fit(shards: Shards) -> tuple[Logs, Shards]:
     """For methods that need their rows all at once: a fair sample of bounded size, and the shards that are left."""
-    held, rows, cells = list[Logs](), 0, 0
+    if len(shards) == 1:
+        return shards[0], shards.after_first()
+    held, rows, states = list[Logs](), 0, np.zeros(0, dtype=np.int64)
     for shard in shards:
-        own, repeats = _extent(shard) if len(shards) > 1 else (0, True)
-        rows, cells = rows + len(shard), cells + own * (not repeats)
-        if held and (rows > MOST_HELD_ROWS or cells > _MOST_HELD_CELLS):
+        rows, states = rows + len(shard), np.union1d(states, _state_keys(shard))
+        if held and (rows > MOST_HELD_ROWS or len(states) * _cells_per_state(shard) > _MOST_HELD_CELLS):
             break
         held.append(shard)
     return join_logs(held), replace(shards, loaders=shards.loaders[len(held) :])
@@ -57,11 +60,12 @@ def fate_of_the_rest(counted: bool) -> str:
     return "The moves of the others were counted in the model." if counted else "The rest went unused."
 
 
-def _extent(shard: Logs) -> tuple[int, bool]:
-    """Its states times their cells, and whether its states repeat."""
-    states = len(States(shard.schema, shard.obs, shard.legal).distinct()[0])
-    pairs = int(np.prod(cell_shape(shard.schema.n_actions, bool(shard.schema.seats))))
-    return states * pairs, states < _REPEATING * len(shard)
+def _state_keys(shard: Logs) -> np.ndarray:
+    return np.unique(States(shard.schema, shard.obs, shard.legal).keys())
+
+
+def _cells_per_state(shard: Logs) -> int:
+    return int(np.prod(cell_shape(shard.schema.n_actions, bool(shard.legal and take_turns(shard.legal)))))
 
 
 def carried_over(first: Nuisances, logs: Logs, config: FitConfig, networks: Networks) -> Nuisances:

@@ -35,7 +35,8 @@ _GATED_DECAY, _GATED_LASSO = 0.3, 3e-3  # at _FEW_ROWS; both ease as logs grow, 
 _FEW_ROWS, _DECAY_POWER, _LASSO_POWER, _LEAST_SCARCITY = 6000, 0.7, 0.4, 0.03
 _UNLOGGED_BATCH = 32
 _CLEARLY = 2.0  # standard errors
-_CALIBRATION_ROWS, _TRIAL_ROWS = 100_000, 5000
+_CALIBRATION_ROWS = 100_000
+_LEAST_TRIAL_ROWS, _TRIAL_ROWS = 1000, 5000  # held out, to judge when to stop
 _CELLS_AT_ONCE = 2048
 _MANY_PAIRS, _DRAWS_PER_STATE, _LEAST_DRAWS = 256, 4096, 4  # past so many pairs, each keeps only a few changes
 
@@ -114,7 +115,7 @@ class TransitionModel:
 
         def fit() -> Ensemble:
             # A network of the user's own may be slow to start, so it takes all its steps.
-            judged = trial.numel() and not self._factory
+            judged = trial.numel() >= _LEAST_TRIAL_ROWS and not self._factory
             fitter.fit(loss, self._weights, count, anneal=True, seed=seed, judge=judge if judged else None)
             return network.eval()
 
