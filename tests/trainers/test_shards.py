@@ -16,6 +16,7 @@ from torchtzmg.data.logs import join_logs
 from torchtzmg.data.preparing import sample_of
 from torchtzmg.data.provenance import digest
 from torchtzmg.data.shards import Shards
+from torchtzmg.nuisances.behaviour import Behaviour
 from torchtzmg.nuisances.model import fit_dynamics
 
 
@@ -178,3 +179,11 @@ def launched(processes, line):
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as server:
         return server.getsockname()[1]
+
+
+def test_a_later_piece_gets_the_behaviour_of_each_rows_own_fold():
+    logs, config = tz.load_logs(blurred(60).drop("prob_2")), FitConfig(gamma=0.6, effort=0.1)
+    sample = sample_of(logs, config)
+    first = Behaviour(sample, config)
+    later = Behaviour(sample_of(logs, config, sample), config, earlier=first)
+    assert later.taken == pytest.approx(first.taken, rel=1e-5) and "_joint" not in vars(later)

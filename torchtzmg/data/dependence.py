@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 
 from torchtzmg.data.states import row_keys
 
@@ -26,6 +27,11 @@ class Evidence(NamedTuple):
 def codes(*columns: np.ndarray) -> np.ndarray:
     """Each row's number among the distinct rows, from 0. Those of one column keep its order."""
     return np.unique(columns[0] if len(columns) == 1 else row_keys(np.column_stack(columns)), return_inverse=True)[1]
+
+
+def copy_number(labels: np.ndarray) -> np.ndarray:
+    """For each row, how many before it have its label."""
+    return pl.DataFrame({"label": labels}).select(pl.int_range(pl.len()).over("label")).to_series().to_numpy()
 
 
 def means_by(values: np.ndarray, labels: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:

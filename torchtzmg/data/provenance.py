@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 from scipy.special import bdtr
 
+from torchtzmg.data.dependence import copy_number
 from torchtzmg.data.logs import Logs
 from torchtzmg.data.states import find_keys, mix_bits, row_keys
 
@@ -145,7 +146,7 @@ def _by_rare_games(own: np.ndarray, trained: np.ndarray) -> np.ndarray:
     if not matched or not _beyond_chance(matched, 2 * (twice + 1) * len(own) / len(trained)):
         return np.zeros(len(own), dtype=bool)
     # Of a game that recurs, only as many copies go as the training episodes among these account for.
-    return _copy_number(own) < np.where(times_trained > 1, np.round(times_trained * matched / once), times_trained)
+    return copy_number(own) < np.where(times_trained > 1, np.round(times_trained * matched / once), times_trained)
 
 
 def _runs(games: np.ndarray, length: int) -> np.ndarray:
@@ -180,11 +181,7 @@ def _by_counts(own: np.ndarray, trained: np.ndarray) -> np.ndarray:
     if len(own) == len(trained):  # then each count must be equal, not merely no larger
         chance = min(chance, -np.log(np.pi * total / 2).sum() / 2 + np.log(np.pi * total.sum() / 2) / 2)
     held = (small <= large).all() and chance < -_UNLIKELY and np.ptp(theirs) > 0
-    return held & (_copy_number(own) < theirs[game[: len(own)]])
-
-
-def _copy_number(games: np.ndarray) -> np.ndarray:
-    return pl.DataFrame({"game": games}).select(pl.int_range(pl.len()).over("game")).to_series().to_numpy()
+    return held & (copy_number(own) < theirs[game[: len(own)]])
 
 
 def _beyond_chance(matches: int | np.integer, expected: float) -> bool:

@@ -68,6 +68,7 @@ def streamed_values(
             found[0].append(own)
             solutions += [Solution.of(fitted)] if once else []
             converged.append((deepcopy(first.state_dict()), (first.q.settled, first.ratio.settled)))
+            del fitted  # it has arrays over every fold's cells
     found, ours = {} if workers.rank() else found, all(map(_is_ours, profiles))
     for some in batched(filter(None, workers.my_share(len(parts))), _PIECES_PER_MESSAGE, strict=False):
         announce(f"scoring piece {some[0] + 1} of {len(parts)}")

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from torchtzmg.config import FitConfig
 from torchtzmg.data.checks import contradictions, players_correlated
+from torchtzmg.data.dependence import copy_number
 from torchtzmg.data.sample import Sample
 from torchtzmg.data.schema import Pair
 from torchtzmg.errors import InputError
@@ -22,6 +23,7 @@ _FEW_STATES = 30  # counts alone serve these
 _LEAST_LEFT = 1e-3  # for untried actions, so that a learner can still move to them
 _STEPS_PER_ROOT_ROW, _STEPS = 4, (200, 1500)
 _NEVER, _SHORTFALL_ERRORS = 0.005, 4.0  # a fitted probability; standard errors
+_STATES_AT_ONCE = 2048
 _RATE, _DECAY = 0.01, 0.1
 
 
@@ -72,21 +74,23 @@ class Behaviour:
         sample, (first, second) = self._sample, self.logged
         if first is not None and second is not None:
             return first * second
-        pair = sample.at_rows(self._joint, sample.cell)
+        joint, index = self._out_of_fold
+        pair = joint.reshape(len(joint), -1)[index, sample.pair]
         for player, logged in enumerate(self.logged):
             if logged is not None:
-                own = sample.by_action(self._joint, player)
-                pair = (
-                    pair * logged / sample.at_rows(own, sample.state * own.shape[-1] + sample.logs.actions[:, player])
-                )
+                pair = pair * logged / sample.by_action(joint, player)[index, sample.logs.actions[:, player]]
         return pair
 
     def unsupported(self, policies: Pair) -> float:
         """The share of the policies' play, at the logged rows, on moves that the logged players would never make."""
         sample = self._sample
         if not self.is_logged:
-            rare = ((policies[p] * (sample.by_action(self._joint, p) < _NEVER)).sum(-1) for p in (0, 1))
-            return float(np.average(sample.at_rows(sum(rare, np.zeros(1)), sample.state), weights=sample.weight))
+            joint, index = self._out_of_fold
+            rare = (
+                (own[sample.fold % len(own), sample.state] * (sample.by_action(joint, p) < _NEVER)[index]).sum(-1)
+                for p, own in enumerate(policies)
+            )
+            return float(np.average(sum(rare), weights=sample.weight))
         shortfall = sample.weight * (1 - sample.taken(policies) / self.taken)  # right ratios average 1
         clear = shortfall.sum() > _SHORTFALL_ERRORS * np.linalg.norm(shortfall - shortfall.mean())
         return float(clear * shortfall.sum() / sample.weight.sum())
@@ -150,17 +154,34 @@ class Behaviour:
         return merged / merged.sum(1, keepdims=True)
 
     @cached_property
+    def _out_of_fold(self) -> tuple[np.ndarray, np.ndarray]:
+        """Some of `_joint`'s `[A1, A2]` tables, and which is each row's.
+
+        A later piece whose states do not recur seldom needs the others, so each network sees its own rows alone.
+        """
+        sample = self._sample
+        if self._earlier is None or sample.states_recur or self._by_counts:
+            return self._joint.reshape(-1, *sample.shape[1:]), sample.fold * len(sample.states) + sample.state
+        place = copy_number(sample.fold)
+        asked = np.zeros((sample.n_folds, place.max() + 1), dtype=np.int64)
+        asked[sample.fold, place] = sample.state
+        return self._network_prior(asked).reshape(-1, *sample.shape[1:]), sample.fold * asked.shape[1] + place
+
+    @property
+    def _by_counts(self) -> bool:
+        source = self._config.nuisances
+        few = len(self._sample.states) <= _FEW_STATES and source != "network"
+        return self._factory is None and (source == "tabular" or few)
+
+    @cached_property
     def _joint(self) -> np.ndarray:
         """`[folds, S, A1, A2]`."""
         sample = self._sample
         legal = sample.states.legal_pairs
-        tabular = self._config.nuisances == "tabular" or (
-            len(sample.states) <= _FEW_STATES and self._config.nuisances != "network"
-        )
-        if tabular and self._factory is None:
+        if self._by_counts:
             prior = np.broadcast_to(legal / legal.sum((1, 2), keepdims=True), (sample.n_folds, *sample.shape))
         else:
-            prior = self._network_prior()
+            prior = self._network_prior(np.tile(np.arange(len(legal)), (sample.n_folds, 1)))
             if not sample.states_recur:
                 return prior
         counts = np.stack([sample.by_cell(own) for own in training_weights(sample.fold, sample.n_folds, sample.weight)])
@@ -171,11 +192,18 @@ class Behaviour:
         self._prior_rows = float(weight)
         return (counts + weight * prior) / (visits + weight)
 
-    def _network_prior(self) -> np.ndarray:
-        sample, (encoder, network) = self._sample, (self._earlier or self)._trained
-        legal = torch.tensor(sample.states.legal_pairs, device=pick_device(self._config.device))
-        joint = network.joint(encoder.encode(sample.states), legal, sample.n_folds)
-        return joint.cpu().numpy() + 1e-9 * sample.states.legal_pairs
+    def _network_prior(self, asked: np.ndarray) -> np.ndarray:
+        """Each fold's, at its own row of the `[folds, count]` states."""
+        states, (encoder, network) = self._sample.states, (self._earlier or self)._trained
+        inputs, device = encoder.encode(states), pick_device(self._config.device)
+        legal, prior = torch.tensor(states.legal_pairs, device=device), np.empty((*asked.shape, *states.cell_shape))
+        for start in range(0, asked.shape[1], _STATES_AT_ONCE):
+            block = np.s_[:, start : start + _STATES_AT_ONCE]
+            at = torch.tensor(asked[block], device=device)
+            with torch.no_grad():
+                joint = network.eval().joint(take(inputs, at), network.handicaps(take(legal, at)))
+            prior[block] = joint.cpu().numpy() + 1e-9 * states.legal_pairs[asked[block]]
+        return prior
 
     @cached_property
     def _trained(self) -> tuple[Encoder, PairNetwork]:

@@ -96,10 +96,16 @@ class Model:
         return cls(anchors, [Prior(moves.pop(0)[:, used] @ landing, reward) for reward in rewards])
 
     def viewed(self, sample: Sample, dynamics: Dynamics) -> tuple[Sample, Dynamics]:
-        """For policies that may tell apart the states which an anchor stands for: those become its views."""
+        """For policies that may tell apart the states which an anchor stands for: those become its views.
+
+        The dynamics' sample must be this one as the anchors represent it.
+        """
         sample = sample.including(self.anchors.states)
-        states, rows = sample.states, np.bincount(sample.state, minlength=len(sample.states))
-        return sample, dynamics.seen_through(Views(self.anchors.nearest(states)[1], rows + _UNVISITED))
+        states, anchor = sample.states, np.full(len(sample.states), -1)
+        anchor[sample.state] = dynamics.sample.state
+        anchor[anchor < 0] = self.anchors.nearest(states[anchor < 0])[1]
+        rows = np.bincount(sample.state, minlength=len(states))
+        return sample, dynamics.seen_through(Views(anchor, rows + _UNVISITED))
 
 
 def _joined(blocks: list[sparse.csr_array]) -> sparse.csr_array:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from torchtzmg.networks.building import Ensemble, Factory, StackedMlp, build_network, pair_head, predict
+from torchtzmg.networks.building import Ensemble, Factory, StackedMlp, build_network, pair_head
 from torchtzmg.networks.fitting import log_loss, take
 
 _HIDDEN = (48, 48)
@@ -21,15 +21,17 @@ class PairNetwork(nn.Module):
 
     def handicaps(self, legal: Tensor) -> list[Tensor]:
         """Per state, from its legal pairs."""
-        return [_BARRED * ~legal.flatten(1)]
+        return [_BARRED * ~legal.flatten(-2)]
+
+    def _logits_of_pairs(self, inputs: Tensor, handicaps: list[Tensor]) -> Tensor:
+        return pair_head(self.body(inputs), *self.cells).flatten(-2) - handicaps[0]
 
     def losses(self, inputs: Tensor, handicaps: list[Tensor], pair: Tensor) -> Tensor:
-        return log_loss(pair_head(self.body(inputs), *self.cells).flatten(-2) - handicaps[0], pair)
+        return log_loss(self._logits_of_pairs(inputs, handicaps), pair)
 
-    def joint(self, inputs: Tensor, legal: Tensor, members: int) -> Tensor:
+    def joint(self, inputs: Tensor, handicaps: list[Tensor]) -> Tensor:
         """`[members, states, A1, A2]`."""
-        logits = pair_head(predict(self.body, inputs, members), *self.cells).flatten(-2) - self.handicaps(legal)[0]
-        return logits.softmax(-1).unflatten(-1, self.cells)
+        return self._logits_of_pairs(inputs, handicaps).softmax(-1).unflatten(-1, self.cells)
 
 
 class ChainedPairNetwork(PairNetwork):
@@ -40,7 +42,7 @@ class ChainedPairNetwork(PairNetwork):
         self.links = nn.Parameter(torch.zeros(members, *cells))
 
     def handicaps(self, legal: Tensor) -> list[Tensor]:
-        return [_BARRED * ~legal.any(2), _BARRED * ~legal.any(1)]
+        return [_BARRED * ~legal.any(-1), _BARRED * ~legal.any(-2)]
 
     def _logits(self, outputs: Tensor, handicaps: list[Tensor]) -> list[Tensor]:
         return [own - barred for own, barred in zip(outputs.split(list(self.cells), -1), handicaps, strict=True)]
@@ -51,9 +53,8 @@ class ChainedPairNetwork(PairNetwork):
         linked = second + _LINK_PACE * take(self.links.flatten(0, 1), members + pair // others)
         return log_loss(first, pair // others) + log_loss(linked, pair % others)
 
-    @torch.no_grad()
-    def joint(self, inputs: Tensor, legal: Tensor, members: int) -> Tensor:
-        first, second = self._logits(predict(self.body, inputs, members), self.handicaps(legal))
+    def joint(self, inputs: Tensor, handicaps: list[Tensor]) -> Tensor:
+        first, second = self._logits(self.body(inputs), handicaps)
         return first.softmax(-1)[..., None] * (second[..., None, :] + _LINK_PACE * self.links[:, None]).softmax(-1)
 
 
