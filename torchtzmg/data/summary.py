@@ -1,17 +1,17 @@
 """Whether logs can answer the question."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
-import polars as pl
 
 from torchtzmg.data.blocks import originals
 from torchtzmg.data.checks import contradictions, players_correlated
 from torchtzmg.data.logs import Logs
 from torchtzmg.data.shards import Shards, open_logs
-from torchtzmg.data.states import States, mix_bits
+from torchtzmg.data.states import States, distinct_keys, mix_bits
 
+_KEY_EDGES = np.arange(-15, 16) * 2**59  # they divide the 64-bit keys evenly
 ShardTally = tuple[dict[str, np.ndarray], tuple[str, ...]]  # its numbers, and its doubts
 
 
@@ -80,6 +80,15 @@ class _Tally:
     def __getitem__(self, name: str) -> np.ndarray:
         return np.concatenate([part[name] for part in self._parts])
 
+    def by_key(self, keys: str, *more: str) -> Iterator[list[np.ndarray]]:
+        """Every shard's sorted `keys`, and the entries that go with them, for one range of keys after another."""
+        split = [
+            [np.split(part[name], np.searchsorted(part[keys], _KEY_EDGES)) for part in self._parts]
+            for name in (keys, *more)
+        ]
+        for index in range(len(_KEY_EDGES) + 1):
+            yield [np.concatenate([shard[index] for shard in own]) for own in split]
+
 
 def tally_of(logs: Logs) -> ShardTally:
     return _numbers_of(logs), logs.doubts
@@ -98,23 +107,22 @@ def _numbers_of(logs: Logs) -> dict[str, np.ndarray]:
         "states": distinct,
         "lone": rows == 1,
         "legal": states.n_legal_pairs[first].astype(np.int32),
-        "moves": pl.Series(mix_bits(keys, logs.actions[:, 0] * sizes[1] + logs.actions[:, 1])).unique().to_numpy(),
+        "moves": distinct_keys(mix_bits(keys, logs.actions[:, 0] * sizes[1] + logs.actions[:, 1])),
     } | {f"actions_{p}": np.bincount(logs.actions[:, p], minlength=sizes[p])[None] for p in (0, 1)}
 
 
 def _coverage(whole: _Tally) -> dict[str, Any]:
-    """Keys are sorted in place: `np.unique` would hold several copies of them."""
-    moves, states = whole["moves"], whole["states"]
-    moves.sort()
-    order = states.argsort()
-    states.sort()
-    first = np.append(True, states[1:] != states[:-1])
-    tried, possible = 1 + int((moves[1:] != moves[:-1]).sum()), int(whole["legal"][order][first].sum())
-    lone = whole["lone"][order] & first & np.append(first[1:], True)
+    """A range of keys at a time: all of them together would take several times the tallies' room."""
+    tried = sum(len(distinct_keys(moves)) for (moves,) in whole.by_key("moves"))
+    distinct = possible = lone_rows = 0
+    for states, legal, lone in whole.by_key("states", "legal", "lone"):
+        _, first, shards = np.unique(states, return_index=True, return_counts=True)
+        distinct, possible = distinct + len(first), possible + int(legal[first].sum())
+        lone_rows += int(lone[first[shards == 1]].sum())
     return {
-        "states": int(first.sum()),
+        "states": distinct,
         "moves_tried": tried,
         "moves_legal": possible,
         "share_tried": tried / possible,
-        "rows_at_unrepeated_states": float(lone.sum() / whole["lengths"].sum()),
+        "rows_at_unrepeated_states": float(lone_rows / whole["lengths"].sum()),
     }

@@ -122,7 +122,7 @@ class Anchors:
         short = np.flatnonzero(miss > _SHORT * np.linalg.norm((points - origins) / self.unit, axis=1))
         if self.coordinates.few_levels.all():  # levels have nothing between them
             short = short[:0]
-        whole = np.setdiff1d(np.arange(len(points)), short)
+        whole = np.delete(np.arange(len(points)), short)
         shares, among = _barycentric(tree, targets[short])
         entries = (
             np.append(np.ones(len(whole)), shares),

@@ -77,7 +77,7 @@ class Nuisances:
         states, logged = self.sample.states, np.unique(self.sample.state)
         with suppress(InputError):
             return self.policies_of(profile)
-        (first, second), imagined = map(np.copy, self.behaviour.clone), np.setdiff1d(np.arange(len(states)), logged)
+        (first, second), imagined = map(np.copy, self.behaviour.clone), np.delete(np.arange(len(states)), logged)
         first[logged], second[logged] = profile.on(states[logged])
         for some in np.array_split(imagined, min(len(imagined), _MOST_TRIES)):
             with suppress(InputError):

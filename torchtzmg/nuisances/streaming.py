@@ -12,7 +12,7 @@ from torchtzmg.data.limits import MAX_CELLS, MOST_HELD_ROWS
 from torchtzmg.data.logs import Logs, join_logs
 from torchtzmg.data.preparing import sample_of
 from torchtzmg.data.shards import BLOCK_SHARDS, Shards
-from torchtzmg.data.states import States
+from torchtzmg.data.states import States, distinct_keys
 from torchtzmg.nuisances.behaviour import Behaviour
 from torchtzmg.nuisances.bundle import Fitted, Nuisances
 from torchtzmg.nuisances.choice import fit_nuisances
@@ -42,7 +42,7 @@ def as_many_as_fit(shards: Shards) -> tuple[Logs, Shards]:
         return shards[0], shards.after_first()
     held, rows, states = list[Logs](), 0, np.zeros(0, dtype=np.int64)
     for shard in shards:
-        rows, states = rows + len(shard), np.union1d(states, _state_keys(shard))
+        rows, states = rows + len(shard), distinct_keys(np.append(states, _state_keys(shard)))
         if held and (rows > MOST_HELD_ROWS or len(states) * _cells_per_state(shard) > _MOST_HELD_CELLS):
             break
         held.append(shard)
@@ -61,7 +61,7 @@ def fate_of_the_rest(counted: bool) -> str:
 
 
 def _state_keys(shard: Logs) -> np.ndarray:
-    return np.unique(States(shard.schema, shard.obs, shard.legal).keys())
+    return distinct_keys(States(shard.schema, shard.obs, shard.legal).keys())
 
 
 def _cells_per_state(shard: Logs) -> int:
